@@ -1,0 +1,96 @@
+/* The stream-aware caching allocator.
+ *
+ *     ul_allocator *allocator;
+ *     void *tensor;
+ *     ul_allocator_create(device, UL_POLICY_TIGHT, NULL, &allocator);
+ *     if (ul_alloc(allocator, bytes, stream, &tensor) != UL_OK)
+ *         report(ul_last_error());
+ *     ... queue work that uses `tensor` on `stream` ...
+ *     ul_free(allocator, tensor, stream);
+ *
+ * A block may be freed while work on it is still queued on its own stream, because it
+ * is reused only by later work on that stream. Any other stream that uses it must be
+ * named to ul_record_stream() or ul_free().
+ *
+ * All functions but ul_allocator_destroy() are thread-safe. A call that fails leaves
+ * every live block untouched. */
+#ifndef ULLAGE_ALLOCATOR_H
+#define ULLAGE_ALLOCATOR_H
+
+#include <stdint.h>
+
+#include "device.h"
+#include "stats.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct ul_allocator ul_allocator;
+typedef struct ul_pool ul_pool;
+
+typedef enum ul_policy {
+    UL_POLICY_TIGHT = 0, /* Ullage's own, and the default. */
+    UL_POLICY_TORCH = 1, /* The decisions of PyTorch's CUDA allocator. */
+} ul_policy;
+
+#define UL_NO_LIMIT UINT64_MAX
+
+/* `settings` is NULL or a string like PYTORCH_CUDA_ALLOC_CONF; see docs/policies.md. */
+UL_API ul_status ul_allocator_create(ul_device *device, ul_policy policy, const char *settings,
+                                     ul_allocator **out);
+
+/* Waits for the streams that it served, then returns all memory, live or not. NULL is fine. */
+UL_API void ul_allocator_destroy(ul_allocator *allocator);
+
+/* Changes settings while the allocator runs. A string that is refused changes nothing. */
+UL_API ul_status ul_allocator_configure(ul_allocator *allocator, const char *settings);
+
+/* Allocates `size` bytes, aligned to 512, for work on `stream` (NULL: the default stream).
+ * A size of 0 succeeds and yields NULL.
+ *
+ * UL_ERR_NO_DEVICE_MEMORY means that releasing the cache did not help; ul_last_error()
+ * says what was asked for, what is held and the largest free block. */
+UL_API ul_status ul_alloc(ul_allocator *allocator, uint64_t size, ul_stream *stream, void **out);
+
+/* Frees a block once the work queued so far on `stream` is done with it. It never waits.
+ * A NULL `stream` means the block's own; naming that stream is faster where there are several.
+ * Freeing NULL does nothing; any other pointer that is not live is UL_ERR_INVALID_POINTER. */
+UL_API ul_status ul_free(ul_allocator *allocator, void *pointer, ul_stream *stream);
+
+/* Notes that `stream` uses the block too: after it is freed, it is not reused until
+ * the work queued on `stream` at the time of the free has finished. */
+UL_API ul_status ul_record_stream(ul_allocator *allocator, void *pointer, ul_stream *stream);
+
+/* Waits for blocks that other streams still use, and returns idle memory to the device. */
+UL_API ul_status ul_empty_cache(ul_allocator *allocator);
+
+/* Stops reserved memory from growing past `bytes`; UL_NO_LIMIT lifts the limit. */
+UL_API ul_status ul_set_memory_limit(ul_allocator *allocator, uint64_t bytes);
+
+/* The same, as a fraction from 0 to 1 of the device's size; 1 lifts the limit. */
+UL_API ul_status ul_set_memory_fraction(ul_allocator *allocator, double fraction);
+
+/* A private pool shares no memory with the rest of the allocator, and gives none back until
+ * it is released, so addresses that a captured graph has frozen stay valid. */
+UL_API ul_status ul_pool_create(ul_allocator *allocator, ul_pool **out);
+
+/* Like ul_alloc(). The block is freed with ul_free(). */
+UL_API ul_status ul_pool_alloc(ul_pool *pool, uint64_t size, ul_stream *stream, void **out);
+
+/* Ends the handle. Live blocks stay valid; idle memory can now go back to the device. */
+UL_API void ul_pool_release(ul_pool *pool);
+
+/* All counters at one instant. */
+UL_API ul_status ul_get_stats(ul_allocator *allocator, ul_stats *out);
+
+/* Sets every `peak` to its `current`. */
+UL_API ul_status ul_reset_peak_stats(ul_allocator *allocator);
+
+/* Sets every `allocated`, `freed` and `num_*` to 0. */
+UL_API ul_status ul_reset_accumulated_stats(ul_allocator *allocator);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,40 @@
+/* Results and error messages. The library never prints and never aborts. */
+#ifndef ULLAGE_STATUS_H
+#define ULLAGE_STATUS_H
+
+#define UL_VERSION "0.1.0"
+
+#if defined(__GNUC__)
+#define UL_API __attribute__((visibility("default")))
+#else
+#define UL_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum ul_status {
+    UL_OK = 0,
+    UL_ERR_INVALID_ARGUMENT = 1,
+    /* Not the start of a live block of this allocator: freed already, or foreign. */
+    UL_ERR_INVALID_POINTER = 2,
+    UL_ERR_NO_DEVICE_MEMORY = 3,
+    UL_ERR_NO_HOST_MEMORY = 4,
+    UL_ERR_DRIVER = 5,
+    UL_ERR_IO = 6,
+    UL_ERR_FORMAT = 7,
+    /* A bug in ullage: its books do not add up. */
+    UL_ERR_INTERNAL = 8,
+} ul_status;
+
+/* Describes the calling thread's latest failure. Valid until its next ullage call. */
+UL_API const char *ul_last_error(void);
+
+/* The version of the library that is running; UL_VERSION is that of the headers. */
+UL_API const char *ul_version(void);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

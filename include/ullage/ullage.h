@@ -1,0 +1,11 @@
+/* Ullage: an accelerator-memory runtime. This header includes all the others. */
+#ifndef ULLAGE_ULLAGE_H
+#define ULLAGE_ULLAGE_H
+
+#include "allocator.h"
+#include "device.h"
+#include "history.h"
+#include "stats.h"
+#include "status.h"
+
+#endif

@@ -1,0 +1,47 @@
+/* A set of small integers that grows on request. All zeros is the empty set, and every bit
+ * past the end reads as clear. Ranges are half open. */
+#ifndef UL_BASE_BITMAP_H
+#define UL_BASE_BITMAP_H
+
+#include "base/error.h"
+
+typedef struct ul_bitmap {
+    uint64_t *words;
+    size_t size; /* In bits; a multiple of 64. */
+} ul_bitmap;
+
+/* Makes bits below `size` settable. */
+ul_status ul_bitmap_reserve(ul_bitmap *bitmap, size_t size);
+void ul_bitmap_clear(ul_bitmap *bitmap);
+
+/* The range must have been reserved. */
+void ul_bitmap_assign(ul_bitmap *bitmap, size_t first, size_t end, bool value);
+
+/* The first bit in the range that equals `value`, or `end`. */
+size_t ul_bitmap_find(const ul_bitmap *bitmap, size_t first, size_t end, bool value);
+
+/* One more than the last bit in the range that is set in `bitmap` and not in `except`, or `first`.
+ */
+size_t ul_bitmap_last_end(const ul_bitmap *bitmap, const ul_bitmap *except, size_t first,
+                          size_t end);
+
+/* How many bits in the range are set. */
+size_t ul_bitmap_count(const ul_bitmap *bitmap, size_t first, size_t end);
+
+static inline bool ul_bitmap_test(const ul_bitmap *bitmap, size_t bit)
+{
+    return bit < bitmap->size && (bitmap->words[bit / 64] >> (bit % 64) & 1);
+}
+
+/* Whether the range, which is not empty, is all set. */
+static inline bool ul_bitmap_all(const ul_bitmap *bitmap, size_t first, size_t end)
+{
+    if (end > bitmap->size)
+        return false;
+    uint64_t clear = ~bitmap->words[first / 64] >> (first % 64);
+    if (first % 64 + (end - first) <= 64)
+        return !(clear << (64 - (end - first)));
+    return ul_bitmap_find(bitmap, first, end, false) == end;
+}
+
+#endif

@@ -1,0 +1,121 @@
+#include "base/size.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char UNITS[] = "KMGTPE";
+
+/* Total memory as nvidia-smi reports it. Names are in lower case, without separators. */
+static const struct {
+    const char *name;
+    uint64_t mib;
+} GPUS[] = {
+    {"t4", 15360},       {"l4", 23034},    {"a10", 23028},      {"l40s", 46068},
+    {"a10040gb", 40960}, {"a100", 81920},  {"a10080gb", 81920}, {"h100", 81559},
+    {"h10080gb", 81559}, {"h200", 143771}, {"b200", 183359},
+};
+
+ul_size_string ul_size_text(uint64_t bytes)
+{
+    ul_size_string out;
+    if (bytes < UL_KIB) {
+        snprintf(out.text, sizeof out.text, "%" PRIu64 " B", bytes);
+        return out;
+    }
+    unsigned power = ul_log2(bytes) / 10;
+    uint64_t in_1024ths = bytes >> (10 * (power - 1));
+    unsigned hundredths = (unsigned)((in_1024ths * 100 + 512) / 1024);
+    snprintf(out.text, sizeof out.text, "%u.%02u %ciB", hundredths / 100, hundredths % 100,
+             UNITS[power - 1]);
+    return out;
+}
+
+static bool is_digit(char c)
+{
+    return c >= '0' && c <= '9';
+}
+
+const char *ul_decimal_parse(const char *text, double *out)
+{
+    /* strtod() reads digits and exponents alike in every locale: only the point differs. */
+    char digits[80];
+    size_t count = 0;
+    long exponent = 0;
+    bool point = false;
+    for (; is_digit(*text) || (*text == '.' && !point); text++) {
+        if (*text == '.') {
+            point = true;
+        } else if (count == 48) {
+            return NULL;
+        } else {
+            digits[count++] = *text;
+            exponent -= point;
+        }
+    }
+    if (!count)
+        return NULL;
+    if ((*text == 'e' || *text == 'E') && is_digit(text[1 + (text[1] == '-' || text[1] == '+')])) {
+        char *end;
+        long written = strtol(text + 1, &end, 10);
+        if (written < -400 || written > 400)
+            return NULL;
+        exponent += written;
+        text = end;
+    }
+    snprintf(digits + count, sizeof digits - count, "e%ld", exponent);
+    *out = strtod(digits, NULL);
+    return text;
+}
+
+/* The unit's size in bytes, or 0. `unit` is in lower case. */
+static uint64_t unit_size(const char *unit)
+{
+    if (!*unit || !strcmp(unit, "b") || !strcmp(unit, "bytes"))
+        return 1;
+    const char *letter = strchr(UNITS, toupper((unsigned char)*unit));
+    const char *rest = unit + 1;
+    if (!letter ||
+        (*rest && strcmp(rest, "b") != 0 && strcmp(rest, "i") != 0 && strcmp(rest, "ib") != 0))
+        return 0;
+    return (uint64_t)1 << (10 * (letter - UNITS + 1));
+}
+
+/* Copies `text` in lower case, without the characters in `skip`. False if it is too long. */
+static bool normalise(const char *text, const char *skip, char out[static 32])
+{
+    size_t length = 0;
+    for (; *text && length < 31; text++)
+        if (!strchr(skip, *text))
+            out[length++] = (char)tolower((unsigned char)*text);
+    out[length] = '\0';
+    return !*text;
+}
+
+ul_status ul_size_parse(const char *text, uint64_t *out)
+{
+    char word[32];
+    for (size_t i = 0; i < UL_COUNT_OF(GPUS) && normalise(text, " -_", word); i++) {
+        if (!strcmp(word, GPUS[i].name)) {
+            *out = GPUS[i].mib * UL_MIB;
+            return UL_OK;
+        }
+    }
+    double number = 0;
+    const char *unit = ul_decimal_parse(text + strspn(text, " \t"), &number);
+    uint64_t scale = unit && normalise(unit, " \t\r\n", word) ? unit_size(word) : 0;
+    if (!scale)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT,
+                       "'%.64s' is not a size: write bytes, 512MiB, 1.5G or 80GiB, or one of t4, "
+                       "l4, a10, l40s, a100-40gb, a100, h100, h200, b200",
+                       text);
+    /* Below 2^53, a double holds every whole number of bytes exactly. */
+    double bytes = number * (double)scale;
+    if (bytes >= 0x1p53)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%.64s' is too large: sizes are under 8 PiB",
+                       text);
+    *out = (uint64_t)bytes;
+    return UL_OK;
+}

@@ -1,0 +1,39 @@
+/* The virtual device's controls, for replay and tests. It is only addresses and a capacity.
+ *
+ * Memory is charged in whole pages, and a call fails exactly when it needs more than is left.
+ * Reserving addresses costs nothing. Every `device` below came from ul_virtual_open(). */
+#ifndef UL_DEVICE_VIRTUAL_H
+#define UL_DEVICE_VIRTUAL_H
+
+#include "device/device.h"
+
+typedef struct ul_virtual_options {
+    uint64_t capacity;
+    /* Allocations and reservations take the first gap that fits, going up or down from
+     * `origin` (0 for a default). */
+    uint64_t origin;
+    bool descending;
+    /* Never fill a gap, so that address order is the order of creation. */
+    bool fresh_addresses;
+    /* Events finish only through ul_virtual_complete(), or when they are waited for. */
+    bool manual_events;
+} ul_virtual_options;
+
+ul_status ul_virtual_open(const ul_virtual_options *options, ul_device **out);
+
+/* From now on, other processes hold `bytes`. */
+void ul_virtual_set_foreign(ul_device *device, uint64_t bytes);
+
+/* Until the next call, an allocation of exactly `size` goes to `address` if that is free. */
+void ul_virtual_prefer(ul_device *device, uint64_t address, uint64_t size);
+
+/* Finishes the stream's `count` oldest unfinished events, or all if it has fewer. */
+void ul_virtual_complete(ul_stream *stream, uint64_t count);
+
+/* Finishes the stream's events up to the one that was recorded `number`th, counting from 1. */
+void ul_virtual_complete_up_to(ul_stream *stream, uint64_t number);
+
+/* Finds the allocation or reservation that holds `address`. Ordinals count them from 0. */
+bool ul_virtual_locate(ul_device *device, uint64_t address, uint64_t *ordinal, uint64_t *offset);
+
+#endif

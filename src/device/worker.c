@@ -1,0 +1,129 @@
+#include "device/worker.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+typedef struct task {
+    struct task *next;
+    ul_milestone after;
+    void (*function)(void *);
+    void *argument;
+} task;
+
+struct ul_worker {
+    pthread_mutex_t lock; /* Guards all the rest. */
+    pthread_cond_t has_work, has_progressed;
+    pthread_t thread;
+    task *head, **tail;
+    uint64_t submitted, finished;
+    bool started, stopping;
+};
+
+static void *work(void *argument)
+{
+    ul_worker *worker = argument;
+    pthread_mutex_lock(&worker->lock);
+    while (worker->head || !worker->stopping) {
+        task *next = worker->head;
+        if (!next) {
+            pthread_cond_wait(&worker->has_work, &worker->lock);
+            continue;
+        }
+        worker->head = next->next;
+        if (!worker->head)
+            worker->tail = &worker->head;
+        pthread_mutex_unlock(&worker->lock);
+
+        ul_milestone_wait(next->after);
+        if (next->function)
+            next->function(next->argument);
+        free(next);
+
+        pthread_mutex_lock(&worker->lock);
+        worker->finished++;
+        pthread_cond_broadcast(&worker->has_progressed);
+    }
+    pthread_mutex_unlock(&worker->lock);
+    return NULL;
+}
+
+ul_status ul_worker_create(ul_worker **out)
+{
+    ul_worker *worker = calloc(1, sizeof *worker);
+    if (!worker)
+        return ul_fail_host_memory();
+    pthread_mutex_init(&worker->lock, NULL);
+    pthread_cond_init(&worker->has_work, NULL);
+    pthread_cond_init(&worker->has_progressed, NULL);
+    worker->tail = &worker->head;
+    *out = worker;
+    return UL_OK;
+}
+
+void ul_worker_destroy(ul_worker *worker)
+{
+    pthread_mutex_lock(&worker->lock);
+    worker->stopping = true;
+    pthread_cond_signal(&worker->has_work);
+    pthread_mutex_unlock(&worker->lock);
+    if (worker->started)
+        pthread_join(worker->thread, NULL);
+    pthread_cond_destroy(&worker->has_progressed);
+    pthread_cond_destroy(&worker->has_work);
+    pthread_mutex_destroy(&worker->lock);
+    free(worker);
+}
+
+ul_status ul_worker_submit(ul_worker *worker, ul_milestone after, void (*function)(void *),
+                           void *argument)
+{
+    task *added = malloc(sizeof *added);
+    if (!added)
+        return ul_fail_host_memory();
+    *added = (task){NULL, after, function, argument};
+
+    pthread_mutex_lock(&worker->lock);
+    if (!worker->started && pthread_create(&worker->thread, NULL, work, worker) != 0) {
+        pthread_mutex_unlock(&worker->lock);
+        free(added);
+        return ul_fail(UL_ERR_DRIVER, "cannot start a thread for a host stream");
+    }
+    worker->started = true;
+    *worker->tail = added;
+    worker->tail = &added->next;
+    worker->submitted++;
+    pthread_cond_signal(&worker->has_work);
+    pthread_mutex_unlock(&worker->lock);
+    return UL_OK;
+}
+
+ul_milestone ul_worker_milestone(ul_worker *worker)
+{
+    pthread_mutex_lock(&worker->lock);
+    ul_milestone milestone = {worker, worker->submitted};
+    pthread_mutex_unlock(&worker->lock);
+    return milestone;
+}
+
+static bool look_at(ul_milestone milestone, bool wait)
+{
+    ul_worker *worker = milestone.worker;
+    if (!worker)
+        return true;
+    pthread_mutex_lock(&worker->lock);
+    while (wait && worker->finished < milestone.tasks)
+        pthread_cond_wait(&worker->has_progressed, &worker->lock);
+    bool reached = worker->finished >= milestone.tasks;
+    pthread_mutex_unlock(&worker->lock);
+    return reached;
+}
+
+bool ul_milestone_reached(ul_milestone milestone)
+{
+    return look_at(milestone, false);
+}
+
+void ul_milestone_wait(ul_milestone milestone)
+{
+    look_at(milestone, true);
+}

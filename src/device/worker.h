@@ -1,0 +1,31 @@
+/* A thread that runs tasks in order: a stream of the host device. */
+#ifndef UL_DEVICE_WORKER_H
+#define UL_DEVICE_WORKER_H
+
+#include "base/error.h"
+
+typedef struct ul_worker ul_worker;
+
+/* The moment at which a worker has finished its first `tasks` tasks. With no worker, the past. */
+typedef struct ul_milestone {
+    ul_worker *worker;
+    uint64_t tasks;
+} ul_milestone;
+
+/* The thread starts with the first task. */
+ul_status ul_worker_create(ul_worker **out);
+
+/* Finishes what is queued first. */
+void ul_worker_destroy(ul_worker *worker);
+
+/* Queues a task: wait for `after`, then call `function` unless it is NULL. */
+ul_status ul_worker_submit(ul_worker *worker, ul_milestone after, void (*function)(void *),
+                           void *argument);
+
+/* The end of what is queued now. */
+ul_milestone ul_worker_milestone(ul_worker *worker);
+
+bool ul_milestone_reached(ul_milestone milestone);
+void ul_milestone_wait(ul_milestone milestone);
+
+#endif
