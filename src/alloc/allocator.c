@@ -1,0 +1,277 @@
+/* An allocator's life, settings and whole-allocator operations. */
+#include "alloc/allocator.h"
+
+#include <string.h>
+
+#include "alloc/memory.h"
+
+/* A new lane starts locked, as all the others are. */
+static ul_status add_lane(ul_allocator *allocator)
+{
+    ul_lane *lane = aligned_alloc(_Alignof(ul_lane), sizeof *lane);
+    if (!lane)
+        return ul_fail_host_memory();
+    memset(lane, 0, sizeof *lane);
+    atomic_init(&lane->locked, true);
+    ul_status status = ul_table_init(&lane->table);
+    if (status != UL_OK) {
+        free(lane);
+        return status;
+    }
+    allocator->lanes[allocator->lane_count] = lane;
+    allocator->lane_count++;
+    return UL_OK;
+}
+
+static ul_status add_heap(ul_allocator *allocator, ul_heap heap, ul_heap **out)
+{
+    UL_TRY(UL_RESERVE(allocator->heaps, allocator->heaps.count + 1));
+    *out = calloc(1, allocator->policy->heap_size);
+    if (!*out)
+        return ul_fail_host_memory();
+    **out = heap;
+    allocator->heaps.items[allocator->heaps.count++] = *out;
+    allocator->stream_span = ul_max(allocator->stream_span, heap.stream->index + 1);
+    return UL_OK;
+}
+
+static ul_status find_stream_heap(ul_allocator *allocator, ul_stream *stream, bool large,
+                                  ul_heap **out)
+{
+    ul_heap *_Atomic *heaps = allocator->stream_heaps[stream->index];
+    if ((*out = heaps[large]))
+        return UL_OK;
+    ul_heap heap = {.allocator = allocator, .stream = stream};
+    /* The small heap comes first, and tells ul_free() the stream's lane. */
+    if (!heaps[false]) {
+        if (allocator->policy->lane_per_stream && allocator->heaps.count)
+            UL_TRY(add_lane(allocator));
+        heap.lane = allocator->lanes[allocator->lane_count - 1];
+        UL_TRY(add_heap(allocator, heap, out));
+        heaps[false] = *out;
+    }
+    if (large) {
+        heap.lane = heaps[false]->lane;
+        heap.large = true;
+        UL_TRY(add_heap(allocator, heap, out));
+        heaps[true] = *out;
+    }
+    return UL_OK;
+}
+
+ul_status ul_allocator_heap(ul_allocator *allocator, ul_pool *pool, ul_stream *stream, bool large,
+                            ul_heap **out)
+{
+    UL_TRY(find_stream_heap(allocator, stream, large && !pool, out));
+    if (!pool)
+        return UL_OK;
+    ul_lane *lane = (*out)->lane;
+    for (size_t i = allocator->heaps.count; i-- > 0;) {
+        *out = allocator->heaps.items[i];
+        if ((*out)->pool == pool && (*out)->stream == stream && (*out)->large == large)
+            return UL_OK;
+    }
+    ul_heap heap = {
+        .allocator = allocator, .lane = lane, .stream = stream, .pool = pool, .large = large};
+    return add_heap(allocator, heap, out);
+}
+
+static void destroy_heap(ul_heap *heap)
+{
+    /* Live blocks may be in use as much as freed ones. If the wait fails, so has the device. */
+    heap->in_use = true;
+    (void)ul_heap_wait(heap);
+    heap->in_use = false;
+    if (heap->allocator->policy->clear_heap)
+        heap->allocator->policy->clear_heap(heap);
+    while (heap->segments)
+        ul_segment_release(heap->segments);
+    free(heap);
+}
+
+/* Forgets the released pools that hold nothing any more, and their heaps. */
+static void sweep_pools(ul_allocator *allocator)
+{
+    for (ul_pool **link = &allocator->pools; *link;) {
+        ul_pool *pool = *link;
+        bool gone = pool->released;
+        for (size_t i = allocator->heaps.count; pool->released && i-- > 0;) {
+            ul_heap *heap = allocator->heaps.items[i];
+            if (heap->pool == pool && heap->segments) {
+                gone = false;
+            } else if (heap->pool == pool) {
+                allocator->heaps.items[i] = allocator->heaps.items[--allocator->heaps.count];
+                destroy_heap(heap);
+            }
+        }
+        if (gone) {
+            *link = pool->next;
+            free(pool);
+        } else {
+            link = &pool->next;
+        }
+    }
+}
+
+static void adopt_settings(ul_allocator *allocator, const ul_settings *settings)
+{
+    allocator->settings = *settings;
+    /* PyTorch's rules for sizes are the torch policy's alone. */
+    if (allocator->policy->kind != UL_POLICY_TORCH) {
+        allocator->settings.max_split_size = UL_NO_MAX_SPLIT;
+        memset(allocator->settings.divisions, 0, sizeof settings->divisions);
+    }
+    allocator->rounds_by_division = false;
+    for (size_t slot = 0; slot < UL_DIVISION_SLOTS; slot++)
+        allocator->rounds_by_division |= allocator->settings.divisions[slot] > 1;
+}
+
+static uint64_t limit_for(const ul_device *device, double fraction)
+{
+    return fraction < 1 ? (uint64_t)(fraction * (double)device->total) : UL_NO_LIMIT;
+}
+
+ul_status ul_allocator_start(ul_device *device, ul_policy policy, const ul_settings *settings,
+                             ul_allocator **out)
+{
+    if (policy != UL_POLICY_TIGHT && policy != UL_POLICY_TORCH)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "%d is not a policy", (int)policy);
+    ul_allocator *allocator = calloc(1, sizeof *allocator);
+    if (!allocator)
+        return ul_fail_host_memory();
+    allocator->device = device;
+    allocator->policy = policy == UL_POLICY_TORCH ? &ul_torch_policy : &ul_tight_policy;
+    allocator->policy_state = calloc(1, allocator->policy->state_size);
+    pthread_mutex_init(&allocator->mutex, NULL);
+    adopt_settings(allocator, settings);
+    allocator->limit = limit_for(device, settings->memory_fraction);
+    allocator->stats.max_split_size = (int64_t)allocator->settings.max_split_size;
+    allocator->may_page = device->ops->page_map && settings->tight_virtual_memory;
+
+    ul_status status = allocator->policy_state ? add_lane(allocator) : ul_fail_host_memory();
+    if (status != UL_OK) {
+        ul_allocator_destroy(allocator);
+        return status;
+    }
+    ul_lane_unlock(allocator->lanes[0]);
+    *out = allocator;
+    return UL_OK;
+}
+
+ul_status ul_allocator_create(ul_device *device, ul_policy policy, const char *settings,
+                              ul_allocator **out)
+{
+    if (!device || !out)
+        return ul_fail_null();
+    ul_settings parsed = ul_settings_default();
+    UL_TRY(ul_settings_apply(&parsed, settings));
+    return ul_allocator_start(device, policy, &parsed, out);
+}
+
+void ul_allocator_destroy(ul_allocator *allocator)
+{
+    if (!allocator)
+        return;
+    allocator->history.limit = 0;
+    ul_pending_clear(allocator);
+    for (size_t i = 0; i < allocator->heaps.count; i++)
+        destroy_heap(allocator->heaps.items[i]);
+    for (ul_pool *pool = allocator->pools, *next; pool; pool = next) {
+        next = pool->next;
+        free(pool);
+    }
+    for (size_t i = 0; i < allocator->lane_count; i++) {
+        ul_table_clear(&allocator->lanes[i]->table);
+        ul_block_store_clear(&allocator->lanes[i]->store);
+        free(allocator->lanes[i]);
+    }
+    pthread_mutex_destroy(&allocator->mutex);
+    free(allocator->heaps.items);
+    free(allocator->loose_pages.items);
+    free(allocator->history.records.items);
+    free(allocator->policy_state);
+    free(allocator);
+}
+
+void ul_allocator_set(ul_allocator *allocator, const ul_settings *settings)
+{
+    ul_lock_all(allocator);
+    adopt_settings(allocator, settings);
+    ul_unlock_all(allocator);
+}
+
+ul_status ul_allocator_configure(ul_allocator *allocator, const char *settings)
+{
+    if (!allocator)
+        return ul_fail_null();
+    ul_lock_all(allocator);
+    ul_settings changed = allocator->settings;
+    ul_status status = ul_settings_apply(&changed, settings);
+    if (status == UL_OK)
+        adopt_settings(allocator, &changed);
+    ul_unlock_all(allocator);
+    return status;
+}
+
+ul_status ul_allocator_flush(ul_allocator *allocator)
+{
+    UL_TRY(ul_pending_drain(allocator));
+    UL_TRY(allocator->policy->release_cache(allocator));
+    sweep_pools(allocator);
+    return UL_OK;
+}
+
+ul_status ul_empty_cache(ul_allocator *allocator)
+{
+    if (!allocator)
+        return ul_fail_null();
+    ul_lock_all(allocator);
+    ul_status status = ul_allocator_flush(allocator);
+    ul_unlock_all(allocator);
+    return status;
+}
+
+ul_status ul_set_memory_limit(ul_allocator *allocator, uint64_t bytes)
+{
+    if (!allocator)
+        return ul_fail_null();
+    ul_lock_all(allocator);
+    allocator->limit = bytes;
+    ul_unlock_all(allocator);
+    return UL_OK;
+}
+
+ul_status ul_set_memory_fraction(ul_allocator *allocator, double fraction)
+{
+    if (!allocator)
+        return ul_fail_null();
+    if (!(fraction >= 0 && fraction <= 1))
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "a memory fraction is from 0 to 1, not %g",
+                       fraction);
+    return ul_set_memory_limit(allocator, limit_for(allocator->device, fraction));
+}
+
+ul_status ul_pool_create(ul_allocator *allocator, ul_pool **out)
+{
+    if (!allocator || !out)
+        return ul_fail_null();
+    ul_pool *pool = malloc(sizeof *pool);
+    if (!pool)
+        return ul_fail_host_memory();
+    ul_lock_all(allocator);
+    *pool = (ul_pool){allocator, allocator->pools, ++allocator->pools_created, false};
+    allocator->pools = pool;
+    ul_unlock_all(allocator);
+    *out = pool;
+    return UL_OK;
+}
+
+void ul_pool_release(ul_pool *pool)
+{
+    if (!pool)
+        return;
+    ul_allocator *allocator = pool->allocator;
+    ul_lock_all(allocator);
+    pool->released = true;
+    ul_unlock_all(allocator);
+}

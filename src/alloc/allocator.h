@@ -1,0 +1,142 @@
+/* The allocator's state, and how it is locked.
+ *
+ * A lane is a lock and what it guards: some heaps, their live blocks and a share of the
+ * counters. A request that the cache can serve locks one lane and nothing else. Everything else
+ * locks all: the allocator's mutex, then every lane. So any one lane's lock is enough to read
+ * what only changes under all of them. */
+#ifndef UL_ALLOC_ALLOCATOR_H
+#define UL_ALLOC_ALLOCATOR_H
+
+#include <stdatomic.h>
+
+#include "alloc/history.h"
+#include "alloc/pending.h"
+#include "alloc/policy.h"
+#include "alloc/table.h"
+#include "alloc/tally.h"
+#include "device/device.h"
+
+/* As in PyTorch, a request this large is refused before anything is counted. */
+#define UL_MAX_REQUEST ((uint64_t)1 << 60)
+
+struct ul_lane {
+    _Alignas(2 * UL_CACHE_LINE) atomic_bool locked; /* Lines are prefetched in pairs. */
+    bool unsettled; /* A counter is over its ceiling: whoever locks all next settles it. */
+    ul_table table;
+    ul_block_store store;
+    ul_tally tally;
+};
+
+struct ul_pool {
+    ul_allocator *allocator;
+    ul_pool *next;
+    uint64_t id; /* From 1. */
+    bool released;
+};
+
+struct ul_allocator {
+    ul_device *device;
+    const ul_policy_ops *policy;
+    void *policy_state;
+    ul_settings settings;
+    bool rounds_by_division;
+    bool may_page; /* Whether the tight policy uses virtual memory. */
+    uint64_t limit;
+    ul_pending pending;
+    ul_history history;
+
+    /* Both tables only grow, and are read without a lock. */
+    _Atomic size_t lane_count;
+    ul_lane *lanes[UL_MAX_STREAMS];
+    ul_heap *_Atomic stream_heaps[UL_MAX_STREAMS][2]; /* By stream index and `large`. */
+
+    pthread_mutex_t mutex;
+    UL_ARRAY(ul_heap *) heaps; /* Private ones too. */
+    size_t stream_span;        /* One more than the highest stream index with a heap. */
+    ul_pool *pools;
+    uint64_t pools_created;
+    ul_stats stats;                 /* Those that are not in the lanes' tallies. */
+    uint64_t driver_calls;          /* That take, give back, map or unmap memory. */
+    int64_t outgrown_segments;      /* Gone, but still among `oversize_segments`. */
+    UL_ARRAY(uint64_t) loose_pages; /* See alloc/memory.h. */
+    size_t page_count;
+};
+
+/* ---- lock.c ---- */
+
+void ul_lane_wait(ul_allocator *allocator, ul_lane *lane);
+
+static inline void ul_lane_lock(ul_allocator *allocator, ul_lane *lane)
+{
+    if (UL_UNLIKELY(atomic_exchange_explicit(&lane->locked, true, memory_order_acquire)))
+        ul_lane_wait(allocator, lane);
+}
+
+static inline void ul_lane_unlock(ul_lane *lane)
+{
+    atomic_store_explicit(&lane->locked, false, memory_order_release);
+}
+
+/* The caller holds no lane. Afterwards every lane is settled. */
+void ul_lock_all(ul_allocator *allocator);
+void ul_unlock_all(ul_allocator *allocator);
+
+/* Brings the lane back under its ceilings. Every lane is locked. */
+void ul_lane_settle(ul_allocator *allocator, ul_lane *lane);
+
+/* Settles a lane that is the only one locked, and unlocks it. */
+void ul_lane_settle_and_unlock(ul_allocator *allocator, ul_lane *lane);
+
+/* ---- The rest run with every lane locked, unless they say otherwise. ---- */
+
+/* ul_allocator_create() with parsed settings. Takes no lock. */
+ul_status ul_allocator_start(ul_device *device, ul_policy policy, const ul_settings *settings,
+                             ul_allocator **out);
+
+/* Takes the locks itself. */
+void ul_allocator_set(ul_allocator *allocator, const ul_settings *settings);
+
+/* Finds or makes a heap. */
+ul_status ul_allocator_heap(ul_allocator *allocator, ul_pool *pool, ul_stream *stream, bool large,
+                            ul_heap **out);
+
+/* Waits for pending blocks and returns idle memory to the device. */
+ul_status ul_allocator_flush(ul_allocator *allocator);
+
+void ul_allocator_stats(const ul_allocator *allocator, ul_stats *out);
+
+/* The sum of one counter's current value over all lanes. */
+uint64_t ul_allocator_current(const ul_allocator *allocator, ul_counter counter);
+
+/* The size of the block that a request needs. One lane's lock is enough. */
+uint64_t ul_rounded_size(const ul_settings *settings, uint64_t request);
+
+/* The allocated block at `address`, or NULL. */
+ul_block *ul_allocator_find(const ul_allocator *allocator, uint64_t address);
+
+/* Counts a block that the policy has just marked allocated. */
+void ul_block_commit(ul_allocator *allocator, ul_block *block, uint64_t requested);
+
+/* Counts a freed block as idle and hands it to the policy. */
+void ul_block_retire(ul_allocator *allocator, ul_block *block);
+
+/* Counts and records the failure, and writes its message. */
+ul_status ul_fail_out_of_memory(ul_allocator *allocator, const ul_heap *heap, uint64_t requested,
+                                uint64_t rounded);
+
+/* Recomputes every current counter from the blocks, and checks the heaps' structure.
+ * Takes the locks itself. */
+ul_status ul_allocator_check(ul_allocator *allocator);
+
+static inline uint64_t ul_reserved_bytes(const ul_allocator *allocator)
+{
+    return (uint64_t)allocator->stats.reserved_bytes.all.current;
+}
+
+/* Whether the heap's idle memory may leave it. */
+static inline bool ul_heap_can_release(const ul_heap *heap)
+{
+    return !heap->pool || heap->pool->released;
+}
+
+#endif

@@ -1,0 +1,78 @@
+/* A lane's lock spins, because one request holds it for nanoseconds. Whoever holds it for longer
+ * holds the mutex too, so a waiter that tires of spinning sleeps on that. */
+#include <sched.h>
+
+#include "alloc/allocator.h"
+
+#define SPINS 256
+
+static bool spin_for(ul_lane *lane)
+{
+    for (int i = 0; i < SPINS; i++) {
+        if (!atomic_load_explicit(&lane->locked, memory_order_relaxed) &&
+            !atomic_exchange_explicit(&lane->locked, true, memory_order_acquire))
+            return true;
+#if defined(__x86_64__) || defined(__i386__)
+        __builtin_ia32_pause();
+#endif
+    }
+    return false;
+}
+
+/* With the mutex held, the lane's holder can only be one request, perhaps descheduled. */
+static void lock_behind_mutex(ul_lane *lane)
+{
+    while (!spin_for(lane))
+        sched_yield();
+}
+
+void ul_lane_wait(ul_allocator *allocator, ul_lane *lane)
+{
+    if (spin_for(lane))
+        return;
+    pthread_mutex_lock(&allocator->mutex);
+    lock_behind_mutex(lane);
+    pthread_mutex_unlock(&allocator->mutex);
+}
+
+void ul_lock_all(ul_allocator *allocator)
+{
+    pthread_mutex_lock(&allocator->mutex);
+    size_t count = allocator->lane_count;
+    for (size_t i = 0; i < count; i++)
+        lock_behind_mutex(allocator->lanes[i]);
+    for (size_t i = 0; i < count; i++)
+        if (allocator->lanes[i]->unsettled)
+            ul_lane_settle(allocator, allocator->lanes[i]);
+}
+
+void ul_unlock_all(ul_allocator *allocator)
+{
+    for (size_t i = allocator->lane_count; i-- > 0;)
+        ul_lane_unlock(allocator->lanes[i]);
+    pthread_mutex_unlock(&allocator->mutex);
+}
+
+void ul_lane_settle(ul_allocator *allocator, ul_lane *lane)
+{
+    for (size_t i = allocator->lane_count; i-- > 0;)
+        if (allocator->lanes[i] != lane)
+            ul_tally_borrow(&lane->tally, &allocator->lanes[i]->tally);
+    ul_tally_raise_ceilings(&lane->tally);
+    lane->unsettled = false;
+}
+
+void ul_lane_settle_and_unlock(ul_allocator *allocator, ul_lane *lane)
+{
+    if (allocator->lane_count == 1) {
+        ul_lane_settle(allocator, lane);
+        ul_lane_unlock(lane);
+        return;
+    }
+    /* Locks are taken in order, so this one must go first. Until it is settled nothing else
+     * moves on this lane, and the request, which has not returned, takes effect then. */
+    lane->unsettled = true;
+    ul_lane_unlock(lane);
+    ul_lock_all(allocator);
+    ul_unlock_all(allocator);
+}

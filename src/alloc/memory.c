@@ -1,0 +1,191 @@
+#include "alloc/memory.h"
+
+ul_status ul_heap_wait(ul_heap *heap)
+{
+    if (heap->in_use)
+        UL_TRY(ul_stream_synchronize(heap->allocator->device, heap->stream));
+    heap->in_use = false;
+    return UL_OK;
+}
+
+uint64_t ul_device_available(const ul_device *device)
+{
+    uint64_t available, total;
+    return device->ops->memory_info(device->backend, &available, &total) == UL_OK ? available : 0;
+}
+
+/* Counts and records one of the four actions that change the reserved bytes. */
+static void account(ul_heap *heap, ul_action action, uint64_t address, uint64_t size)
+{
+    ul_stats *stats = &heap->allocator->stats;
+    bool grows = action == UL_ACTION_SEGMENT_ALLOC || action == UL_ACTION_SEGMENT_MAP;
+    ul_pooled_stat_move(&stats->reserved_bytes, heap->large, (grows ? 1 : -1) * (int64_t)size);
+    ++*(grows ? &stats->num_device_alloc : &stats->num_device_free);
+    ul_history_add(&heap->allocator->history, action, heap, address, size);
+}
+
+static void account_segment(const ul_segment *segment, ul_action action)
+{
+    ul_allocator *allocator = segment->heap->allocator;
+    int64_t change = action == UL_ACTION_SEGMENT_ALLOC ? 1 : -1;
+    ul_pooled_stat_move(&allocator->stats.segment, segment->heap->large, change);
+    /* As in PyTorch, a segment stays counted if max_split_size_mb has since risen above it. */
+    if (segment->oversize && segment->size >= allocator->settings.max_split_size)
+        ul_stat_move(&allocator->stats.oversize_segments, change);
+    else
+        allocator->outgrown_segments += segment->oversize;
+    account(segment->heap, action, segment->address, segment->size);
+}
+
+static ul_status add_segment(ul_heap *heap, uint64_t size, uint64_t page_size, ul_block **out)
+{
+    /* Host bookkeeping comes first: undoing a device allocation may stall the device.
+     * The second record is for the split that follows. */
+    UL_TRY(ul_block_store_reserve(&heap->lane->store, 2));
+    ul_segment *segment = malloc(sizeof *segment);
+    if (!segment)
+        return ul_fail_host_memory();
+    *segment =
+        (ul_segment){.heap = heap, .size = size, .page_size = page_size, .next = heap->segments};
+
+    const ul_device *device = heap->allocator->device;
+    heap->allocator->driver_calls++;
+    ul_status status = (page_size ? device->ops->range_reserve
+                                  : device->ops->alloc)(device->backend, size, &segment->address);
+    if (status != UL_OK) {
+        free(segment);
+        return status;
+    }
+    if (heap->segments)
+        heap->segments->prev = segment;
+    heap->segments = segment;
+    *out = segment->first = ul_block_take(&heap->lane->store);
+    **out = (ul_block){.address = segment->address, .size = size, .segment = segment};
+    return UL_OK;
+}
+
+ul_status ul_segment_allocate(ul_heap *heap, uint64_t size, ul_block **out)
+{
+    UL_TRY(add_segment(heap, size, 0, out));
+    (*out)->segment->oversize = size >= heap->allocator->settings.max_split_size;
+    account_segment((*out)->segment, UL_ACTION_SEGMENT_ALLOC);
+    return UL_OK;
+}
+
+ul_status ul_segment_reserve(ul_heap *heap, uint64_t size, uint64_t page_size, ul_block **out)
+{
+    if (!heap->allocator->device->ops->page_map)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "the %s device has no virtual memory",
+                       heap->allocator->device->ops->name);
+    return add_segment(heap, size, page_size, out);
+}
+
+static void release_range(ul_segment *segment)
+{
+    ul_allocator *allocator = segment->heap->allocator;
+    const ul_bitmap *mapped = &segment->mapped;
+    size_t first, end = 0;
+    while ((first = ul_bitmap_find(mapped, end, mapped->size, true)) < mapped->size) {
+        end = ul_bitmap_find(mapped, first, mapped->size, false);
+        ul_pages_unmap(segment, first, end);
+        ul_pages_destroy_loose(allocator, segment->page_size);
+    }
+    const ul_device *device = allocator->device;
+    device->ops->range_release(device->backend, segment->address, segment->size);
+}
+
+void ul_segment_release(ul_segment *segment)
+{
+    ul_heap *heap = segment->heap;
+    const ul_device *device = heap->allocator->device;
+    heap->allocator->driver_calls++;
+    if (segment->page_size) {
+        release_range(segment);
+    } else {
+        device->ops->free(device->backend, segment->address, segment->size);
+        account_segment(segment, UL_ACTION_SEGMENT_FREE);
+    }
+    for (ul_block *block = segment->first, *next; block; block = next) {
+        next = block->next;
+        ul_block_recycle(&heap->lane->store, block);
+    }
+    *(segment->prev ? &segment->prev->next : &heap->segments) = segment->next;
+    if (segment->next)
+        segment->next->prev = segment->prev;
+    ul_bitmap_clear(&segment->mapped);
+    free(segment->pages.items);
+    free(segment);
+}
+
+ul_status ul_pages_create(ul_allocator *allocator, size_t count, uint64_t page_size)
+{
+    const ul_device *device = allocator->device;
+    while (allocator->loose_pages.count < count) {
+        /* With room for every page that exists, unmapping cannot fail. */
+        UL_TRY(UL_RESERVE(allocator->loose_pages, allocator->page_count + 1));
+        uint64_t *page = &allocator->loose_pages.items[allocator->loose_pages.count];
+        allocator->driver_calls++;
+        UL_TRY(device->ops->page_create(device->backend, page_size, page));
+        allocator->loose_pages.count++;
+        allocator->page_count++;
+    }
+    return UL_OK;
+}
+
+void ul_pages_destroy_loose(ul_allocator *allocator, uint64_t page_size)
+{
+    const ul_device *device = allocator->device;
+    for (size_t i = 0; i < allocator->loose_pages.count; i++)
+        device->ops->page_destroy(device->backend, allocator->loose_pages.items[i], page_size);
+    allocator->driver_calls += allocator->loose_pages.count;
+    allocator->page_count -= allocator->loose_pages.count;
+    allocator->loose_pages.count = 0;
+}
+
+static uint64_t address_of(const ul_segment *segment, size_t page)
+{
+    return segment->address + page * segment->page_size;
+}
+
+static void loosen(ul_segment *segment, size_t first, size_t end)
+{
+    ul_allocator *allocator = segment->heap->allocator;
+    const ul_device *device = allocator->device;
+    for (size_t page = first; page < end; page++) {
+        device->ops->page_unmap(device->backend, address_of(segment, page), segment->page_size);
+        allocator->loose_pages.items[allocator->loose_pages.count++] = segment->pages.items[page];
+    }
+    allocator->driver_calls += end - first;
+}
+
+ul_status ul_pages_map(ul_segment *segment, size_t first, size_t end)
+{
+    ul_allocator *allocator = segment->heap->allocator;
+    const ul_device *device = allocator->device;
+    UL_TRY(ul_bitmap_reserve(&segment->mapped, end));
+    UL_TRY(UL_RESERVE(segment->pages, end));
+    for (size_t page = first; page < end; page++) {
+        uint64_t handle = allocator->loose_pages.items[allocator->loose_pages.count - 1];
+        allocator->driver_calls++;
+        ul_status status = device->ops->page_map(device->backend, handle, address_of(segment, page),
+                                                 segment->page_size);
+        if (status != UL_OK) {
+            loosen(segment, first, page);
+            return status;
+        }
+        segment->pages.items[page] = handle;
+        allocator->loose_pages.count--;
+    }
+    ul_bitmap_assign(&segment->mapped, first, end, true);
+    account(segment->heap, UL_ACTION_SEGMENT_MAP, address_of(segment, first),
+            (end - first) * segment->page_size);
+    return UL_OK;
+}
+
+void ul_pages_unmap(ul_segment *segment, size_t first, size_t end)
+{
+    loosen(segment, first, end);
+    ul_bitmap_assign(&segment->mapped, first, end, false);
+    account(segment->heap, UL_ACTION_SEGMENT_UNMAP, address_of(segment, first),
+            (end - first) * segment->page_size);
+}

@@ -1,0 +1,34 @@
+/* Taking memory from the device and giving it back, with the counters and events that go with
+ * it. Everything here runs with every lane locked, and checks no limit.
+ *
+ * Pages that exist but are mapped nowhere are "loose". They are on their way somewhere: none is
+ * left when the locks are released, and none counts as reserved. */
+#ifndef UL_ALLOC_MEMORY_H
+#define UL_ALLOC_MEMORY_H
+
+#include "alloc/allocator.h"
+
+/* Waits until no queued work can use the heap's free blocks. Must come before they leave it. */
+ul_status ul_heap_wait(ul_heap *heap);
+
+/* Each adds a segment to the heap. Its one block, *out, is free, and in no index. */
+ul_status ul_segment_allocate(ul_heap *heap, uint64_t size, ul_block **out);
+ul_status ul_segment_reserve(ul_heap *heap, uint64_t size, uint64_t page_size, ul_block **out);
+
+/* Returns the segment and any pages still in it. Its blocks are in no index. */
+void ul_segment_release(ul_segment *segment);
+
+/* Creates pages until `count` are loose. Those made before a failure stay loose. */
+ul_status ul_pages_create(ul_allocator *allocator, size_t count, uint64_t page_size);
+void ul_pages_destroy_loose(ul_allocator *allocator, uint64_t page_size);
+
+/* Maps loose pages at all of the segment's pages from `first` to `end`, or at none of them. */
+ul_status ul_pages_map(ul_segment *segment, size_t first, size_t end);
+
+/* Makes the mapped pages from `first` to `end` loose. */
+void ul_pages_unmap(ul_segment *segment, size_t first, size_t end);
+
+/* The bytes that the device says are free, or 0 if it does not say. */
+uint64_t ul_device_available(const ul_device *device);
+
+#endif

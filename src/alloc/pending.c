@@ -1,0 +1,132 @@
+#include "alloc/pending.h"
+
+#include "alloc/allocator.h"
+
+static ul_wait *claims_on(const ul_pending *pending, const ul_block *block)
+{
+    return block->shared ? ul_pointer(*ul_map_find(&pending->claims, block->address)) : NULL;
+}
+
+static ul_status ensure_spare(ul_allocator *allocator)
+{
+    if (allocator->pending.spare)
+        return UL_OK;
+    ul_wait *wait = calloc(1, sizeof *wait);
+    if (!wait)
+        return ul_fail_host_memory();
+    const ul_device *device = allocator->device;
+    ul_status status = device->ops->event_create(device->backend, &wait->event);
+    if (status == UL_OK)
+        allocator->pending.spare = wait;
+    else
+        free(wait);
+    return status;
+}
+
+ul_status ul_pending_claim(ul_allocator *allocator, ul_block *block, ul_stream *stream)
+{
+    ul_pending *pending = &allocator->pending;
+    if (stream == block->segment->heap->stream)
+        return UL_OK;
+    ul_wait *claims = claims_on(pending, block);
+    for (const ul_wait *wait = claims; wait; wait = wait->next)
+        if (wait->stream == stream)
+            return UL_OK;
+
+    while (pending->queues.count <= stream->index)
+        UL_TRY(UL_PUSH(pending->queues, (ul_wait_queue){0}));
+    UL_TRY(ensure_spare(allocator));
+    ul_wait *wait = pending->spare;
+    UL_TRY(ul_map_put(&pending->claims, block->address, (uintptr_t)wait));
+    pending->spare = wait->next;
+    *wait = (ul_wait){claims, block, stream, wait->event};
+    block->shared = true;
+    return UL_OK;
+}
+
+ul_status ul_pending_record_events(ul_allocator *allocator, const ul_block *block)
+{
+    const ul_device *device = allocator->device;
+    for (ul_wait *wait = claims_on(&allocator->pending, block); wait; wait = wait->next)
+        UL_TRY(device->ops->event_record(device->backend, wait->event, wait->stream->native));
+    return UL_OK;
+}
+
+void ul_pending_enqueue(ul_allocator *allocator, ul_block *block)
+{
+    ul_pending *pending = &allocator->pending;
+    block->waits = 0;
+    for (ul_wait *wait = claims_on(pending, block), *next; wait; wait = next) {
+        next = wait->next;
+        wait->next = NULL;
+        ul_wait_queue *queue = &pending->queues.items[wait->stream->index];
+        *(queue->oldest ? &queue->newest->next : &queue->oldest) = wait;
+        queue->newest = wait;
+        block->waits++;
+        pending->count++;
+    }
+    ul_map_remove(&pending->claims, block->address);
+    block->shared = false;
+    block->state = UL_BLOCK_PENDING;
+}
+
+static ul_status advance_queues(ul_allocator *allocator, bool wait_for_events)
+{
+    ul_pending *pending = &allocator->pending;
+    const ul_device *device = allocator->device;
+    for (size_t i = 0; pending->count && i < pending->queues.count; i++) {
+        ul_wait_queue *queue = &pending->queues.items[i];
+        while (queue->oldest) {
+            ul_wait *wait = queue->oldest;
+            bool done = true;
+            UL_TRY(wait_for_events ? device->ops->event_synchronize(device->backend, wait->event)
+                                   : device->ops->event_query(device->backend, wait->event, &done));
+            if (!done)
+                break;
+            queue->oldest = wait->next;
+            wait->next = pending->spare;
+            pending->spare = wait;
+            pending->count--;
+            if (!--wait->block->waits)
+                ul_block_retire(allocator, wait->block);
+        }
+    }
+    return UL_OK;
+}
+
+ul_status ul_pending_poll(ul_allocator *allocator)
+{
+    return advance_queues(allocator, false);
+}
+
+ul_status ul_pending_drain(ul_allocator *allocator)
+{
+    allocator->stats.num_sync_all_streams++;
+    return advance_queues(allocator, true);
+}
+
+static void destroy_waits(const ul_device *device, ul_wait *wait)
+{
+    for (ul_wait *next; wait; wait = next) {
+        next = wait->next;
+        /* Its block is about to go back to the device. */
+        (void)device->ops->stream_synchronize(
+            device->backend, (wait->stream ? wait->stream : device->streams[0])->native);
+        device->ops->event_destroy(device->backend, wait->event);
+        free(wait);
+    }
+}
+
+void ul_pending_clear(ul_allocator *allocator)
+{
+    ul_pending *pending = &allocator->pending;
+    for (size_t i = 0; i < pending->queues.count; i++)
+        destroy_waits(allocator->device, pending->queues.items[i].oldest);
+    for (size_t i = 0; i < pending->claims.capacity; i++)
+        if (pending->claims.entries[i].used)
+            destroy_waits(allocator->device, ul_pointer(pending->claims.entries[i].value));
+    destroy_waits(allocator->device, pending->spare);
+    ul_map_clear(&pending->claims);
+    free(pending->queues.items);
+    *pending = (ul_pending){0};
+}

@@ -1,0 +1,43 @@
+/* Blocks that other streams use, from ul_record_stream() until those streams are done with
+ * them. Everything here runs with every lane locked. */
+#ifndef UL_ALLOC_PENDING_H
+#define UL_ALLOC_PENDING_H
+
+#include "alloc/block.h"
+#include "base/map.h"
+
+/* One stream's claim on one block. It is made with its event, so that a free needs nothing new. */
+typedef struct ul_wait {
+    struct ul_wait *next;
+    ul_block *block;
+    ul_stream *stream;
+    void *event;
+} ul_wait;
+
+typedef struct ul_wait_queue {
+    ul_wait *oldest, *newest;
+} ul_wait_queue;
+
+typedef struct ul_pending {
+    size_t count;                   /* Of waits in all queues. */
+    UL_ARRAY(ul_wait_queue) queues; /* By stream index. */
+    ul_map claims;                  /* From a shared block's address to its list of waits. */
+    ul_wait *spare;
+} ul_pending;
+
+/* The block's own stream, and one named before, change nothing. */
+ul_status ul_pending_claim(ul_allocator *allocator, ul_block *block, ul_stream *stream);
+
+/* Freeing a shared block takes two steps: the first may fail, and changes nothing that shows. */
+ul_status ul_pending_record_events(ul_allocator *allocator, const ul_block *block);
+void ul_pending_enqueue(ul_allocator *allocator, ul_block *block);
+
+/* Retires the blocks whose events have all finished. Streams are visited by index. */
+ul_status ul_pending_poll(ul_allocator *allocator);
+
+/* Waits for every event, retires every block, and counts a wait for all streams. */
+ul_status ul_pending_drain(ul_allocator *allocator);
+
+void ul_pending_clear(ul_allocator *allocator);
+
+#endif

@@ -1,0 +1,44 @@
+/* A policy decides where blocks go and when memory moves to or from the device. It moves no
+ * block counter, and reaches the device only through alloc/memory.h. */
+#ifndef UL_ALLOC_POLICY_H
+#define UL_ALLOC_POLICY_H
+
+#include "alloc/block.h"
+#include "alloc/settings.h"
+
+typedef struct ul_policy_ops {
+    ul_policy kind;
+    bool lane_per_stream; /* Whether streams can be served apart from each other. */
+    size_t state_size;    /* Of its part of the allocator, which starts as zeros. */
+    size_t heap_size;     /* Of its heap, which begins with a ul_heap and is otherwise zeros. */
+
+    /* The following two run with only the heap's lane locked, and never reach the device. */
+
+    /* A block of at least `size`, marked allocated, from what the heap holds. With NULL, nothing
+     * has changed. */
+    ul_block *(*take)(ul_heap *heap, uint64_t size);
+    /* The block is idle again. */
+    void (*give_back)(ul_heap *heap, ul_block *block);
+
+    /* The rest run with every lane locked. */
+
+    /* Like take(), after that has failed, but by any means. For UL_ERR_NO_DEVICE_MEMORY the
+     * caller writes the message. */
+    ul_status (*obtain)(ul_heap *heap, uint64_t size, ul_block **out);
+    /* Returns idle memory to the device. No block is pending. */
+    ul_status (*release_cache)(ul_allocator *allocator);
+    /* Whether the free block can be found in the heap's index. */
+    bool (*is_indexed)(ul_heap *heap, const ul_block *block);
+    /* Frees what the heap has on the host besides its segments. Optional. */
+    void (*clear_heap)(ul_heap *heap);
+} ul_policy_ops;
+
+extern const ul_policy_ops ul_tight_policy, ul_torch_policy;
+
+/* "tight" or "torch". */
+static inline const char *ul_policy_name(ul_policy policy)
+{
+    return policy == UL_POLICY_TORCH ? "torch" : "tight";
+}
+
+#endif

@@ -1,0 +1,292 @@
+/* Allocating and freeing. A block's counters move here and nowhere else, at its changes of
+ * state: free, allocated, perhaps pending, free again. */
+#include <inttypes.h>
+
+#include "alloc/allocator.h"
+
+/* ---- Changes of state. Those with a result: it is negative if the lane must settle. ---- */
+
+/* Moves inactive_split and its bytes by `sign` times what freeing the block would add to them.
+ * The block is not free, and its neighbours are as they would be before a merge. */
+static int64_t count_split(ul_heap *heap, const ul_block *block, int64_t sign)
+{
+    const ul_block *first = ul_block_is(block->prev, UL_BLOCK_FREE) ? block->prev : block;
+    const ul_block *last = ul_block_is(block->next, UL_BLOCK_FREE) ? block->next : block;
+    bool stays_split = first->prev || last->next;
+    uint64_t neighbour_bytes = ul_block_end(last) - first->address - block->size;
+    int64_t blocks = (int64_t)stays_split - (first != block) - (last != block);
+    int64_t bytes = stays_split ? (int64_t)block->size : -(int64_t)neighbour_bytes;
+    ul_tally *tally = &heap->lane->tally;
+    return ul_tally_move(tally, heap->large, UL_INACTIVE_SPLIT, sign * blocks) |
+           ul_tally_move(tally, heap->large, UL_INACTIVE_SPLIT_BYTES, sign * bytes);
+}
+
+UL_INLINE int64_t become_allocated(ul_allocator *allocator, ul_heap *heap, ul_block *block,
+                                   uint64_t requested)
+{
+    ul_lane *lane = heap->lane;
+    size_t row = heap->large;
+    uint64_t size = block->size;
+    block->requested = requested;
+    heap->allocated_bytes += size;
+    int64_t room = ul_tally_raise(&lane->tally, row, UL_ALLOCATION, 1) |
+                   ul_tally_raise(&lane->tally, row, UL_ALLOCATED_BYTES, size) |
+                   ul_tally_raise(&lane->tally, row, UL_ACTIVE, 1) |
+                   ul_tally_raise(&lane->tally, row, UL_ACTIVE_BYTES, size) |
+                   ul_tally_raise(&lane->tally, row, UL_REQUESTED_BYTES, requested);
+    if (!block->segment->page_size)
+        room |= count_split(heap, block, -1);
+    /* A policy with oversize blocks has one lane, whose lock therefore covers this. */
+    if (UL_UNLIKELY(size >= allocator->settings.max_split_size)) {
+        block->oversize = true;
+        ul_stat_move(&allocator->stats.oversize_allocations, 1);
+    }
+    ul_table_insert(&lane->table, block);
+    return room;
+}
+
+UL_INLINE void become_freed(ul_allocator *allocator, ul_heap *heap, ul_block **link)
+{
+    ul_block *block = *link;
+    ul_lane *lane = heap->lane;
+    size_t row = heap->large;
+    uint64_t size = block->size;
+    ul_table_remove(&lane->table, link);
+    heap->allocated_bytes -= size;
+    ul_tally_lower(&lane->tally, row, UL_ALLOCATION, 1);
+    ul_tally_lower(&lane->tally, row, UL_ALLOCATED_BYTES, size);
+    if (UL_UNLIKELY(block->oversize)) {
+        block->oversize = false;
+        ul_stat_move(&allocator->stats.oversize_allocations, -1);
+    }
+}
+
+/* The counters move before the policy merges the block, so by the block's own size. */
+UL_INLINE int64_t become_idle(ul_allocator *allocator, ul_heap *heap, ul_block *block)
+{
+    ul_tally *tally = &heap->lane->tally;
+    size_t row = heap->large;
+    ul_tally_lower(tally, row, UL_ACTIVE, 1);
+    ul_tally_lower(tally, row, UL_ACTIVE_BYTES, block->size);
+    ul_tally_lower(tally, row, UL_REQUESTED_BYTES, block->requested);
+    int64_t room = block->segment->page_size ? 0 : count_split(heap, block, 1);
+    heap->in_use = true;
+    allocator->policy->give_back(heap, block);
+    return room;
+}
+
+static void record(ul_allocator *allocator, ul_action action, const ul_block *block)
+{
+    ul_history_add(&allocator->history, action, block->segment->heap, block->address,
+                   block->requested);
+}
+
+void ul_block_commit(ul_allocator *allocator, ul_block *block, uint64_t requested)
+{
+    ul_heap *heap = block->segment->heap;
+    if (become_allocated(allocator, heap, block, requested) < 0)
+        ul_lane_settle(allocator, heap->lane);
+    record(allocator, UL_ACTION_ALLOC, block);
+}
+
+void ul_block_retire(ul_allocator *allocator, ul_block *block)
+{
+    ul_heap *heap = block->segment->heap;
+    record(allocator, UL_ACTION_FREE_COMPLETED, block);
+    if (become_idle(allocator, heap, block) < 0)
+        ul_lane_settle(allocator, heap->lane);
+}
+
+UL_INLINE void leave_lane(ul_allocator *allocator, ul_lane *lane, int64_t room)
+{
+    if (UL_UNLIKELY(room < 0))
+        ul_lane_settle_and_unlock(allocator, lane);
+    else
+        ul_lane_unlock(lane);
+}
+
+/* ---- Allocating ---- */
+
+uint64_t ul_rounded_size(const ul_settings *settings, uint64_t request)
+{
+    unsigned power = ul_log2(request | 1);
+    uint64_t divisions = settings->divisions[ul_min(ul_excess(power, 20), UL_DIVISION_SLOTS - 1)];
+    if (divisions > 1 && request > UL_BLOCK_UNIT * divisions)
+        return ul_round_up(request, ((uint64_t)1 << power) / divisions);
+    return ul_round_up(request, UL_BLOCK_UNIT);
+}
+
+static ul_status find_block(ul_allocator *allocator, ul_pool *pool, ul_stream *stream,
+                            uint64_t requested, ul_block **out)
+{
+    UL_TRY(ul_pending_poll(allocator));
+    uint64_t size = ul_rounded_size(&allocator->settings, requested);
+    ul_heap *heap;
+    UL_TRY(ul_allocator_heap(allocator, pool, stream, size > UL_SMALL_SIZE, &heap));
+    UL_TRY(ul_block_store_reserve(&heap->lane->store, 1));
+    *out = allocator->policy->take(heap, size);
+    ul_status status = *out ? UL_OK : allocator->policy->obtain(heap, size, out);
+    if (status == UL_ERR_NO_DEVICE_MEMORY)
+        return ul_fail_out_of_memory(allocator, heap, requested, size);
+    return status;
+}
+
+UL_NOINLINE static ul_status alloc_locking_all(ul_allocator *allocator, uint64_t size,
+                                               ul_stream *stream, void **out, ul_pool *pool)
+{
+    *out = NULL;
+    UL_TRY(ul_device_resolve(allocator->device, &stream));
+    if (!size)
+        return UL_OK;
+    if (size >= UL_MAX_REQUEST)
+        return ul_fail(UL_ERR_NO_DEVICE_MEMORY,
+                       "out of memory: asked for %" PRIu64 " bytes, which is 1 EiB or more; "
+                       "the size has probably overflowed",
+                       size);
+    ul_block *block = NULL;
+    ul_lock_all(allocator);
+    ul_status status = find_block(allocator, pool, stream, size, &block);
+    if (status == UL_OK) {
+        ul_block_commit(allocator, block, size);
+        *out = ul_pointer(block->address);
+    }
+    ul_unlock_all(allocator);
+    return status;
+}
+
+UL_INLINE ul_heap *heap_of(ul_allocator *allocator, const ul_stream *stream, bool large)
+{
+    return atomic_load_explicit(&allocator->stream_heaps[stream ? stream->index : 0][large],
+                                memory_order_acquire);
+}
+
+ul_status ul_alloc(ul_allocator *allocator, uint64_t size, ul_stream *stream, void **out)
+{
+    if (UL_UNLIKELY(!allocator || !out))
+        return ul_fail_null();
+    /* No rounding takes a size across the line, because the line is a power of two. */
+    ul_heap *heap = heap_of(allocator, stream, size > UL_SMALL_SIZE);
+    if (UL_UNLIKELY(!heap || size - 1 >= UL_MAX_REQUEST - 1 || (stream && stream != heap->stream)))
+        return alloc_locking_all(allocator, size, stream, out, NULL);
+
+    ul_lane *lane = heap->lane;
+    ul_lane_lock(allocator, lane);
+    ul_block *block = NULL;
+    if (!UL_UNLIKELY(allocator->pending.count | allocator->history.limit | lane->unsettled)) {
+        uint64_t rounded = allocator->rounds_by_division
+                               ? ul_rounded_size(&allocator->settings, size)
+                               : ul_round_up(size, UL_BLOCK_UNIT);
+        block = allocator->policy->take(heap, rounded);
+    }
+    if (UL_UNLIKELY(!block)) {
+        ul_lane_unlock(lane);
+        return alloc_locking_all(allocator, size, stream, out, NULL);
+    }
+    *out = ul_pointer(block->address);
+    leave_lane(allocator, lane, become_allocated(allocator, heap, block, size));
+    return UL_OK;
+}
+
+ul_status ul_pool_alloc(ul_pool *pool, uint64_t size, ul_stream *stream, void **out)
+{
+    if (!pool || !out)
+        return ul_fail_null();
+    return alloc_locking_all(pool->allocator, size, stream, out, pool);
+}
+
+/* ---- Freeing ---- */
+
+ul_block *ul_allocator_find(const ul_allocator *allocator, uint64_t address)
+{
+    ul_block *block = NULL;
+    for (size_t i = 0; !block && i < allocator->lane_count; i++)
+        block = *ul_table_find(&allocator->lanes[i]->table, address);
+    return block;
+}
+
+/* Finds the block, and notes its use by `stream` unless that is NULL. */
+static ul_status find_and_claim(ul_allocator *allocator, const void *pointer, ul_stream *stream,
+                                ul_block **out)
+{
+    *out = ul_allocator_find(allocator, (uintptr_t)pointer);
+    if (!*out)
+        return ul_fail(UL_ERR_INVALID_POINTER,
+                       "%p is not the start of a live block: it was freed already, or it is not "
+                       "from this allocator",
+                       pointer);
+    if (!stream)
+        return UL_OK;
+    UL_TRY(ul_device_resolve(allocator->device, &stream));
+    return ul_pending_claim(allocator, *out, stream);
+}
+
+static ul_status free_block(ul_allocator *allocator, const void *pointer, ul_stream *stream)
+{
+    ul_block *block;
+    UL_TRY(find_and_claim(allocator, pointer, stream, &block));
+    UL_TRY(ul_pending_record_events(allocator, block));
+    ul_heap *heap = block->segment->heap;
+    record(allocator, UL_ACTION_FREE_REQUESTED, block);
+    become_freed(allocator, heap, ul_table_find(&heap->lane->table, block->address));
+    if (block->shared)
+        ul_pending_enqueue(allocator, block);
+    else
+        ul_block_retire(allocator, block);
+    return UL_OK;
+}
+
+/* Frees a block of this lane if that needs nothing but the lane. */
+UL_INLINE bool free_in_lane(ul_allocator *allocator, ul_lane *lane, const void *pointer,
+                            const ul_stream *stream)
+{
+    ul_lane_lock(allocator, lane);
+    ul_block **link = ul_table_find(&lane->table, (uintptr_t)pointer);
+    ul_block *block = *link;
+    if (UL_UNLIKELY(!block || (allocator->history.limit | lane->unsettled | block->shared) ||
+                    (stream && stream != block->segment->heap->stream))) {
+        ul_lane_unlock(lane);
+        return false;
+    }
+    ul_heap *heap = block->segment->heap;
+    become_freed(allocator, heap, link);
+    leave_lane(allocator, lane, become_idle(allocator, heap, block));
+    return true;
+}
+
+UL_NOINLINE static ul_status free_elsewhere(ul_allocator *allocator, const void *pointer,
+                                            ul_stream *stream)
+{
+    if (!pointer)
+        return UL_OK;
+    for (size_t i = 1; !stream && i < allocator->lane_count; i++)
+        if (free_in_lane(allocator, allocator->lanes[i], pointer, NULL))
+            return UL_OK;
+    ul_lock_all(allocator);
+    ul_status status = free_block(allocator, pointer, stream);
+    ul_unlock_all(allocator);
+    return status;
+}
+
+ul_status ul_free(ul_allocator *allocator, void *pointer, ul_stream *stream)
+{
+    if (UL_UNLIKELY(!allocator))
+        return ul_fail_null();
+    ul_heap *heap = stream ? heap_of(allocator, stream, false) : NULL;
+    if (free_in_lane(allocator, heap ? heap->lane : allocator->lanes[0], pointer, stream))
+        return UL_OK;
+    return free_elsewhere(allocator, pointer, stream);
+}
+
+ul_status ul_record_stream(ul_allocator *allocator, void *pointer, ul_stream *stream)
+{
+    if (!allocator)
+        return ul_fail_null();
+    UL_TRY(ul_device_resolve(allocator->device, &stream));
+    if (!pointer)
+        return UL_OK;
+    ul_block *block;
+    ul_lock_all(allocator);
+    ul_status status = find_and_claim(allocator, pointer, stream, &block);
+    ul_unlock_all(allocator);
+    return status;
+}

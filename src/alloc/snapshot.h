@@ -1,0 +1,96 @@
+/* A snapshot: the segments at one moment, and the events that led there. Allocators produce
+ * one, file formats read and write one, and replay consumes one. All zeros is empty. */
+#ifndef UL_ALLOC_SNAPSHOT_H
+#define UL_ALLOC_SNAPSHOT_H
+
+#include "alloc/block.h"
+#include "alloc/settings.h"
+
+typedef enum ul_action {
+    UL_ACTION_ALLOC,
+    UL_ACTION_FREE_REQUESTED,
+    UL_ACTION_FREE_COMPLETED,
+    UL_ACTION_SEGMENT_ALLOC,
+    UL_ACTION_SEGMENT_FREE,
+    UL_ACTION_SEGMENT_MAP,
+    UL_ACTION_SEGMENT_UNMAP,
+    UL_ACTION_OOM,
+    UL_ACTION_SNAPSHOT,
+    UL_ACTION_COUNT
+} ul_action;
+
+/* The one event type. */
+typedef struct ul_record {
+    uint64_t address; /* For UL_ACTION_OOM, the bytes that the device had free. */
+    uint64_t size;    /* For a block, as requested; for UL_ACTION_OOM, as rounded. */
+    int64_t time_us;
+    uint32_t stack;  /* 0 for none, else one more than an index into the snapshot's stacks. */
+    uint16_t stream; /* An index into the snapshot's streams. */
+    uint8_t action;
+} ul_record;
+
+typedef struct ul_block_view {
+    uint64_t address, size, requested;
+    ul_block_state state;
+} ul_block_view;
+
+/* A device allocation, or one run of mapped pages. Its blocks cover it, in address order. */
+typedef struct ul_segment_view {
+    uint64_t address, size;
+    uint64_t pool[2]; /* PyTorch's pair; zeros unless the pool is private. */
+    size_t first_block, block_count;
+    uint16_t stream;
+    bool large, expandable;
+} ul_segment_view;
+
+typedef struct ul_memory_map {
+    UL_ARRAY(ul_segment_view) segments; /* In address order. */
+    UL_ARRAY(ul_block_view) blocks;
+} ul_memory_map;
+
+typedef struct ul_device_snapshot {
+    uint32_t index;
+    ul_memory_map map;
+    UL_ARRAY(ul_record) records; /* Oldest first. */
+} ul_device_snapshot;
+
+typedef struct ul_frame {
+    size_t name, file; /* Offsets into the snapshot's text. */
+    int64_t line;
+} ul_frame;
+
+typedef struct ul_stack {
+    size_t first_frame, frame_count; /* Innermost first. */
+} ul_stack;
+
+typedef struct ul_snapshot {
+    UL_ARRAY(ul_device_snapshot) devices; /* Those with a segment or an event, by index. */
+    UL_ARRAY(uint64_t) streams;           /* Raw handles. */
+    UL_ARRAY(ul_stack) stacks;
+    UL_ARRAY(ul_frame) frames;
+    UL_ARRAY(char) text;
+    ul_settings settings;
+    ul_policy policy; /* Of the allocator that was recorded. */
+} ul_snapshot;
+
+/* The allocator's state and history as device 0, with stream indices for handles. */
+ul_status ul_snapshot_take(ul_allocator *allocator, ul_snapshot *out);
+void ul_snapshot_clear(ul_snapshot *snapshot);
+
+/* The segments alone. Every lane is locked. */
+ul_status ul_memory_map_take(ul_allocator *allocator, ul_memory_map *out);
+void ul_memory_map_clear(ul_memory_map *map);
+
+/* Gives `map`'s segments, which are sorted and have no blocks yet, the `count` sorted blocks in
+ * `live`, and free blocks between them. False in *covered if those overlap or lie outside. */
+ul_status ul_memory_map_fill(ul_memory_map *map, const ul_block_view *live, size_t count,
+                             bool *covered);
+
+/* The segment that holds `address`, or NULL. */
+ul_segment_view *ul_memory_map_find(const ul_memory_map *map, uint64_t address);
+
+/* For qsort(). */
+int ul_block_view_compare(const void *left, const void *right);
+int ul_segment_view_compare(const void *left, const void *right);
+
+#endif

@@ -1,0 +1,109 @@
+/* Moving into a layout, and leaving it. */
+#include "alloc/tight/tight.h"
+
+static ul_page_span hold(ul_layout *layout, const ul_block *block)
+{
+    ul_page_span span = ul_pages_under(layout->segment, block->address, block->size);
+    ul_bitmap_assign(&layout->held, span.first, span.end, true);
+    return span;
+}
+
+static ul_status settle(ul_tight_heap *heap)
+{
+    ul_layout *layout = &heap->layout;
+    for (const ul_slot *slot = layout->slots; slot < layout->end; slot++)
+        hold(layout, slot->block);
+    const ul_bitmap *held = &layout->held;
+    ul_page_span span = {0, 0};
+    while ((span.first = ul_bitmap_find(held, span.end, held->size, true)) < held->size) {
+        span.end = ul_bitmap_find(held, span.first, held->size, false);
+        UL_TRY(ul_tight_back(heap, layout->segment, span, 0, false));
+    }
+    layout->settled = true;
+    ul_tight_state_of(heap->base.allocator)->moved = 0;
+    return UL_OK;
+}
+
+static ul_status back_next_slot(ul_tight_heap *heap)
+{
+    ul_layout *layout = &heap->layout;
+    if (layout->settled)
+        return UL_OK;
+    if (ul_layout_served(layout) >= layout->moving_for)
+        return settle(heap);
+    const ul_block *block = layout->next->block;
+    return ul_tight_back(heap, layout->segment, hold(layout, block), block->size, false);
+}
+
+ul_status ul_tight_follow_layout(ul_tight_heap *heap, uint64_t size, ul_block **out)
+{
+    *out = NULL;
+    if (!ul_layout_expects(&heap->layout, size))
+        return ul_tight_end_layout(heap);
+    ul_status status = back_next_slot(heap);
+    if (status == UL_OK)
+        *out = ul_layout_serve(&heap->layout, &heap->learner);
+    return status == UL_ERR_NO_DEVICE_MEMORY ? ul_tight_end_layout(heap) : status;
+}
+
+static int compare_addresses(const void *left, const void *right)
+{
+    return ul_compare(((const ul_slot *)left)->block->address,
+                      ((const ul_slot *)right)->block->address);
+}
+
+/* Puts the sorted live slots into the segment's list, each in the free block that holds it. */
+static void enlist(ul_tight_heap *heap, const ul_slot *live, const ul_slot *end)
+{
+    ul_block_store *store = &heap->base.lane->store;
+    for (ul_block *at = heap->layout.segment->first; live < end; live++) {
+        ul_block *block = live->block;
+        while (ul_block_end(at) <= block->address)
+            at = at->next;
+        at = ul_fit_carve_at(&heap->free, store, at, block->address, block->size);
+        block->planned = false;
+        ul_block_replace(at, block);
+        ul_block_recycle(store, at);
+        at = block;
+        if (heap->learner.clock - block->stamp <= UL_LOG_SIZE)
+            ul_learner_at(&heap->learner, block->stamp)->lifetime = 0;
+    }
+}
+
+ul_status ul_tight_end_layout(ul_tight_heap *heap)
+{
+    ul_layout *layout = &heap->layout;
+    if (!layout->next)
+        return UL_OK;
+    ul_block_store *store = &heap->base.lane->store;
+    UL_TRY(ul_block_store_reserve(store, (size_t)(layout->end - layout->slots) + 2));
+    ul_learner_resume(&heap->learner, layout->step, ul_layout_served(layout));
+
+    size_t live = 0;
+    for (const ul_slot *slot = layout->slots; slot < layout->end; slot++) {
+        if (slot->block->state == UL_BLOCK_FREE)
+            ul_block_recycle(store, slot->block);
+        else
+            layout->slots[live++] = *slot;
+    }
+    qsort(layout->slots, live, sizeof *layout->slots, compare_addresses);
+    enlist(heap, layout->slots, layout->slots + live);
+
+    /* A block that was bare only because its pages were held is so no longer. */
+    for (ul_block *block = layout->segment->first; block; block = block->next) {
+        if (block->state == UL_BLOCK_FREE && (block->stamp & UL_FIT_BARE)) {
+            ul_fit_remove(&heap->free, block);
+            ul_fit_insert(&heap->free, block);
+        }
+    }
+    ul_layout_clear(layout);
+    return UL_OK;
+}
+
+void ul_layout_clear(ul_layout *layout)
+{
+    free(layout->slots);
+    free(layout->step);
+    ul_bitmap_clear(&layout->held);
+    *layout = (ul_layout){0};
+}

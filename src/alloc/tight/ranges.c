@@ -1,0 +1,107 @@
+/* Finding a place and pages for a block, where the device has virtual memory. Pages that one
+ * attempt leaves loose serve the next, and the caller destroys what is left. */
+#include "alloc/tight/tight.h"
+
+#define SMALL_RANGE (16 * UL_GIB)
+
+/* Room for the device's worth of blocks, the gaps between them, and a layout beside them. */
+static uint64_t range_size(const ul_heap *heap)
+{
+    uint64_t total = heap->allocator->device->total;
+    if (!heap->large)
+        return ul_min(total, SMALL_RANGE);
+    return heap->pool ? total : 3 * total;
+}
+
+static ul_status add_range(ul_tight_heap *heap, uint64_t size, ul_block **out)
+{
+    if (!heap->learner.notes && !heap->base.pool)
+        heap->learner.notes = calloc(1, sizeof(ul_notes)); /* It can do without. */
+    /* Address space may be limited too. */
+    for (uint64_t wanted = ul_max(range_size(&heap->base), size);;
+         wanted = ul_max(wanted / 2, size)) {
+        ul_status status =
+            ul_segment_reserve(&heap->base, ul_round_up(wanted, UL_PAGE_SIZE), UL_PAGE_SIZE, out);
+        if (status == UL_OK)
+            ul_fit_insert(&heap->free, *out);
+        if (status != UL_ERR_NO_DEVICE_MEMORY || wanted == size)
+            return status;
+    }
+}
+
+static ul_status occupy(ul_tight_heap *heap, ul_block *free_block, uint64_t address, uint64_t size,
+                        bool pressed, ul_block **out)
+{
+    ul_block_store *store = &heap->base.lane->store;
+    UL_TRY(ul_block_store_reserve(store, 2));
+    ul_block *block = ul_fit_carve_at(&heap->free, store, free_block, address, size);
+    ul_status status = ul_tight_back(heap, block->segment,
+                                     ul_pages_under(block->segment, address, size), size, pressed);
+    if (status == UL_OK)
+        *out = block;
+    else
+        ul_fit_free(&heap->free, store, block);
+    return status;
+}
+
+static ul_status occupy_best_fit(ul_tight_heap *heap, uint64_t size, bool pressed, ul_block **out)
+{
+    ul_block *block = ul_fit_find(&heap->free, size);
+    if (!block)
+        UL_TRY(add_range(heap, size, &block));
+    return occupy(heap, block, block->address, size, pressed, out);
+}
+
+/* The pages that no live block touches now, and that a block at `address` would. */
+static size_t pages_gained(const ul_block *free_block, uint64_t address, uint64_t size)
+{
+    const ul_segment *segment = free_block->segment;
+    ul_page_span span = ul_pages_under(segment, address, size);
+    uint64_t start = segment->address + span.first * UL_PAGE_SIZE;
+    uint64_t end = segment->address + span.end * UL_PAGE_SIZE;
+    size_t shared = (size_t)(start < free_block->address) + (end > ul_block_end(free_block));
+    return ul_excess(span.end - span.first, shared);
+}
+
+/* The last resort looks at both ends of every free block, for one page may decide it. */
+static ul_status occupy_fewest_pages(ul_tight_heap *heap, uint64_t size, ul_block **out)
+{
+    ul_block *best = NULL;
+    uint64_t best_address = 0;
+    size_t fewest = SIZE_MAX;
+    for (const ul_segment *segment = heap->base.segments; segment; segment = segment->next) {
+        for (ul_block *block = segment->first; block; block = block->next) {
+            for (int high = 0; high < 2 && block->state == UL_BLOCK_FREE && block->size >= size;
+                 high++) {
+                uint64_t address = high ? ul_block_end(block) - size : block->address;
+                size_t pages = pages_gained(block, address, size);
+                if (pages < fewest) {
+                    fewest = pages;
+                    best = block;
+                    best_address = address;
+                }
+            }
+        }
+    }
+    return best ? occupy(heap, best, best_address, size, true, out)
+                : occupy_best_fit(heap, size, true, out);
+}
+
+ul_status ul_tight_obtain_paged(ul_tight_heap *heap, uint64_t size, ul_block **out)
+{
+    ul_allocator *allocator = heap->base.allocator;
+    ul_status status = occupy_best_fit(heap, size, false, out);
+    if (status == UL_ERR_NO_DEVICE_MEMORY)
+        status = occupy_best_fit(heap, size, true, out);
+    if (status != UL_ERR_NO_DEVICE_MEMORY)
+        return status;
+
+    for (size_t i = 0; i < allocator->heaps.count; i++)
+        UL_TRY(ul_tight_end_layout(ul_as_tight(allocator->heaps.items[i])));
+    status = occupy_fewest_pages(heap, size, out);
+    if (status != UL_ERR_NO_DEVICE_MEMORY)
+        return status;
+
+    UL_TRY(ul_tight_begin_retry(allocator));
+    return occupy_fewest_pages(heap, size, out);
+}

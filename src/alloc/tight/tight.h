@@ -1,0 +1,102 @@
+/* The tight policy, as docs/policies.md describes it. Each stream has a lane of its own.
+ *
+ * With virtual memory a heap's segments are large ranges of addresses. Blocks are cut from them
+ * with no regard to what is mapped, and pages are brought to where the blocks are. */
+#ifndef UL_ALLOC_TIGHT_TIGHT_H
+#define UL_ALLOC_TIGHT_TIGHT_H
+
+#include "alloc/memory.h"
+#include "alloc/tight/fit.h"
+#include "alloc/tight/layout.h"
+
+/* Both start again when the cache is emptied. */
+typedef struct ul_tight_state {
+    uint64_t high_water; /* Of reserved bytes. */
+    uint64_t moved;      /* Bytes taken from one place to serve another, since a layout settled. */
+} ul_tight_state;
+
+typedef struct ul_tight_heap {
+    ul_heap base;
+    ul_layout layout;
+    ul_learner learner;
+    uint32_t grown_at; /* The learner's clock when the heap last needed the device. */
+    bool robbed;       /* Another heap has taken idle memory from it. */
+    bool keeps;        /* It needed that memory again, and now gives only under pressure. */
+    ul_classes free;
+} ul_tight_heap;
+
+static inline ul_tight_heap *ul_as_tight(ul_heap *heap)
+{
+    return (ul_tight_heap *)heap;
+}
+
+static inline ul_tight_state *ul_tight_state_of(const ul_allocator *allocator)
+{
+    return allocator->policy_state;
+}
+
+/* The first page that `size` bytes at `address` touch, and the one after the last. */
+typedef struct ul_page_span {
+    size_t first, end;
+} ul_page_span;
+
+static inline ul_page_span ul_pages_under(const ul_segment *segment, uint64_t address,
+                                          uint64_t size)
+{
+    uint64_t offset = address - segment->address;
+    return (ul_page_span){offset / UL_PAGE_SIZE, (offset + size - 1) / UL_PAGE_SIZE + 1};
+}
+
+/* ---- Everything below runs with every lane locked. ---- */
+
+/* ---- growth.c: when to take more from the device, and when to move what is idle. ---- */
+
+/* How many more bytes may be reserved for a block of `size` before idle memory has to move. */
+uint64_t ul_tight_allowance(const ul_tight_heap *heap, uint64_t size);
+
+/* Takes memory from the heaps that can spare it, the others before `heap`, until `take` has
+ * brought *wanted bytes to 0. */
+typedef ul_status ul_tight_taker(ul_tight_heap *donor, uint64_t *wanted);
+ul_status ul_tight_collect(ul_tight_heap *heap, bool pressed, ul_tight_taker *take,
+                           uint64_t *wanted);
+
+/* The heap has got memory from the device or from another place. */
+void ul_tight_note_growth(ul_tight_heap *heap);
+
+/* Waits for pending blocks, and counts a retry. */
+ul_status ul_tight_begin_retry(ul_allocator *allocator);
+
+/* ---- paging.c ---- */
+
+/* Maps what is missing of the span, in which no page is idle, for a block of `size`. Unless
+ * `pressed`, heaps that keep their pages are left alone. */
+ul_status ul_tight_back(ul_tight_heap *heap, ul_segment *segment, ul_page_span span, uint64_t size,
+                        bool pressed);
+
+/* Returns all the heap's idle pages and ranges to the device. It has no layout. */
+ul_status ul_tight_release_pages(ul_tight_heap *heap);
+
+/* ---- ranges.c and segments.c: a block by any means, with virtual memory and without. ---- */
+
+ul_status ul_tight_obtain_paged(ul_tight_heap *heap, uint64_t size, ul_block **out);
+ul_status ul_tight_obtain_segment(ul_tight_heap *heap, uint64_t size, ul_block **out);
+
+/* Releases the heap's idle segments until *wanted bytes are gone. */
+ul_tight_taker ul_tight_release_segments;
+
+/* ---- adopt.c ---- */
+
+/* Gives the heap a layout for what its learner predicts, or postpones the learner. */
+void ul_tight_adopt(ul_tight_heap *heap);
+
+/* ---- layout.c ---- */
+
+/* Serves the request from the heap's layout. If that cannot be, ends it, and *out is NULL. */
+ul_status ul_tight_follow_layout(ul_tight_heap *heap, uint64_t size, ul_block **out);
+
+/* Makes the live slots ordinary blocks. A heap without a layout is fine. */
+ul_status ul_tight_end_layout(ul_tight_heap *heap);
+
+void ul_layout_clear(ul_layout *layout);
+
+#endif

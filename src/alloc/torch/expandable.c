@@ -1,0 +1,146 @@
+/* expandable_segments:True. A segment is a range of addresses, and what is not mapped in it is
+ * covered by holes, which are blocks too. Two holes are never neighbours. */
+#include "alloc/torch/torch.h"
+
+static uint64_t page_size_of(const ul_torch_heap *heap)
+{
+    return heap->base.large ? UL_TORCH_LARGE_SEGMENT : UL_TORCH_SMALL_SEGMENT;
+}
+
+static ul_block **place_of_hole(ul_torch_heap *heap, const ul_block *hole)
+{
+    ul_block **link = &heap->holes;
+    while (*link && (*link)->address < hole->address)
+        link = &(*link)->right;
+    return link;
+}
+
+static void list_hole(ul_torch_heap *heap, ul_block *hole)
+{
+    ul_block **link = place_of_hole(heap, hole);
+    hole->state = UL_BLOCK_HOLE;
+    hole->right = *link;
+    *link = hole;
+}
+
+static void unlist_hole(ul_torch_heap *heap, const ul_block *hole)
+{
+    *place_of_hole(heap, hole) = hole->right;
+}
+
+ul_status ul_torch_reserve(ul_torch_heap *heap, ul_block **hole)
+{
+    uint64_t total = heap->base.allocator->device->total, page_size = page_size_of(heap);
+    UL_TRY(ul_segment_reserve(&heap->base, ul_round_up(total + total / 8, page_size), page_size,
+                              hole));
+    list_hole(heap, *hole);
+    return UL_OK;
+}
+
+ul_status ul_torch_map(ul_torch_heap *heap, ul_block *hole, uint64_t skip, uint64_t size,
+                       ul_block **out)
+{
+    ul_allocator *allocator = heap->base.allocator;
+    ul_block_store *store = &heap->base.lane->store;
+    ul_segment *segment = hole->segment;
+    size_t first = (hole->address + skip - segment->address) / segment->page_size;
+    size_t count = size / segment->page_size;
+    if (size > allocator->device->total)
+        return UL_ERR_NO_DEVICE_MEMORY;
+    UL_TRY(ul_block_store_reserve(store, 2));
+    ul_status status = ul_pages_create(allocator, count, segment->page_size);
+    if (status == UL_OK)
+        status = ul_pages_map(segment, first, first + count);
+    ul_pages_destroy_loose(allocator, segment->page_size);
+    UL_TRY(status);
+
+    if (skip)
+        list_hole(heap, ul_block_split(store, hole, skip));
+    if (size < hole->size)
+        hole = ul_block_split(store, hole, size);
+    else
+        unlist_hole(heap, hole);
+    *out = ul_torch_free(heap, hole);
+    return UL_OK;
+}
+
+/* The first free block or hole that starts an unbroken run of them of at least `size`. */
+static ul_block *find_start(const ul_torch_heap *heap, uint64_t size)
+{
+    for (ul_block *hole = heap->holes; hole; hole = hole->right) {
+        ul_block *start = ul_block_is(hole->prev, UL_BLOCK_FREE) ? hole->prev : hole;
+        for (const ul_block *at = start;
+             ul_block_is(at, UL_BLOCK_FREE) || ul_block_is(at, UL_BLOCK_HOLE); at = at->next)
+            if (ul_block_end(at) - start->address >= size)
+                return start;
+    }
+    return NULL;
+}
+
+ul_status ul_torch_expand(ul_torch_heap *heap, uint64_t size, ul_block **out)
+{
+    ul_block *block = find_start(heap, size);
+    if (!block)
+        UL_TRY(ul_torch_reserve(heap, &block));
+    /* If a step fails, the earlier ones stay mapped and a new segment stays reserved. */
+    while (block->state == UL_BLOCK_HOLE || block->size < size) {
+        ul_block *hole = block->state == UL_BLOCK_HOLE ? block : block->next;
+        uint64_t missing = ul_round_up(size - (hole->address - block->address), page_size_of(heap));
+        UL_TRY(ul_torch_map(heap, hole, 0, ul_min(missing, hole->size), &block));
+    }
+    *out = block;
+    return UL_OK;
+}
+
+/* Turns the pages from `first` to `end` of a free block into a hole, merged with its like. */
+static ul_block *punch(ul_torch_heap *heap, ul_block *block, size_t first, size_t end)
+{
+    ul_block_store *store = &heap->base.lane->store;
+    ul_segment *segment = block->segment;
+    ul_pages_unmap(segment, first, end);
+    ul_pages_destroy_loose(heap->base.allocator, segment->page_size);
+
+    uint64_t before = segment->address + first * segment->page_size - block->address;
+    uint64_t size = (end - first) * segment->page_size;
+    ul_tree_remove(&heap->free, block);
+    if (before)
+        ul_torch_index(heap, ul_block_split(store, block, before));
+    if (size < block->size) {
+        ul_block *after = block;
+        block = ul_block_split(store, after, size);
+        ul_torch_index(heap, after);
+    }
+    if (ul_block_is(block->prev, UL_BLOCK_HOLE)) {
+        unlist_hole(heap, block->prev);
+        ul_block_absorb_prev(store, block);
+    }
+    if (ul_block_is(block->next, UL_BLOCK_HOLE)) {
+        block = block->next;
+        unlist_hole(heap, block);
+        ul_block_absorb_prev(store, block);
+    }
+    list_hole(heap, block);
+    return block;
+}
+
+ul_status ul_torch_shrink(ul_torch_heap *heap, ul_segment *segment)
+{
+    bool shrunk = false;
+    for (ul_block *block = segment->first; block; block = block->next) {
+        size_t first =
+            (block->address - segment->address + segment->page_size - 1) / segment->page_size;
+        size_t end = (ul_block_end(block) - segment->address) / segment->page_size;
+        if (block->state != UL_BLOCK_FREE || first >= end)
+            continue;
+        UL_TRY(ul_heap_wait(&heap->base));
+        UL_TRY(ul_block_store_reserve(&heap->base.lane->store, 2));
+        block = punch(heap, block, first, end);
+        shrunk = true;
+    }
+    /* A segment that never had a page is kept for later. */
+    if (shrunk && ul_block_is_whole(segment->first)) {
+        unlist_hole(heap, segment->first);
+        ul_segment_release(segment);
+    }
+    return UL_OK;
+}

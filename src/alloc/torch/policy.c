@@ -1,0 +1,155 @@
+/* Searching, splitting, merging, and the order in which a miss is handled. */
+#include "alloc/torch/torch.h"
+
+#define SHARED_SEGMENT_BELOW (10 * UL_MIB)
+
+uint64_t ul_torch_segment_size(uint64_t size)
+{
+    if (size <= UL_SMALL_SIZE)
+        return UL_TORCH_SMALL_SEGMENT;
+    return size < SHARED_SEGMENT_BELOW ? UL_TORCH_LARGE_SEGMENT : ul_round_up(size, UL_PAGE_SIZE);
+}
+
+void ul_torch_index(ul_torch_heap *heap, ul_block *block)
+{
+    block->stamp = *ul_torch_clock(heap->base.allocator);
+    ul_tree_insert(&heap->free, block);
+}
+
+ul_block *ul_torch_free(ul_torch_heap *heap, ul_block *block)
+{
+    ul_block_store *store = &heap->base.lane->store;
+    block->state = UL_BLOCK_FREE;
+    if (ul_block_is(block->prev, UL_BLOCK_FREE)) {
+        ul_tree_remove(&heap->free, block->prev);
+        ul_block_absorb_prev(store, block);
+    }
+    if (ul_block_is(block->next, UL_BLOCK_FREE)) {
+        block = block->next;
+        ul_tree_remove(&heap->free, block);
+        ul_block_absorb_prev(store, block);
+    }
+    ul_torch_index(heap, block);
+    return block;
+}
+
+/* How large a free block could become by mapping what follows it. */
+static uint64_t reach(const ul_block *block)
+{
+    return block->size + (ul_block_is(block->next, UL_BLOCK_HOLE) ? block->next->size : 0);
+}
+
+static ul_block *best_fit(const ul_torch_heap *heap, const ul_settings *settings, uint64_t size)
+{
+    ul_block *block = ul_tree_at_least(&heap->free, size, 0);
+    while (block && block->segment->page_size) {
+        ul_block *next = ul_tree_next(&heap->free, block);
+        if (settings->expandable_segments && (!next || reach(next) >= reach(block)))
+            break;
+        block = next;
+    }
+    if (!block)
+        return NULL;
+    bool refused = size < settings->max_split_size
+                       ? block->size >= settings->max_split_size
+                       : block->size >= size + settings->max_non_split_rounding;
+    return refused ? NULL : block;
+}
+
+/* Hands out the low end of an indexed block. A spare record is at hand. */
+static ul_block *carve(ul_torch_heap *heap, ul_block *block, uint64_t size)
+{
+    const ul_settings *settings = &heap->base.allocator->settings;
+    uint64_t rest = block->size - size;
+    ul_tree_remove(&heap->free, block);
+    if (!heap->base.large || settings->expandable_segments
+            ? rest >= UL_BLOCK_UNIT
+            : rest > UL_SMALL_SIZE && size < settings->max_split_size) {
+        ul_block *remainder = block;
+        block = ul_block_split(&heap->base.lane->store, remainder, size);
+        ul_torch_index(heap, remainder);
+    }
+    block->state = UL_BLOCK_ALLOCATED;
+    return block;
+}
+
+/* Once for each request, hit or miss. */
+static void tick(const ul_heap *heap)
+{
+    if (ul_torch_collects(heap->allocator) && heap->large && !heap->pool)
+        ++*ul_torch_clock(heap->allocator);
+}
+
+static ul_block *torch_take(ul_heap *heap, uint64_t size)
+{
+    ul_block *block = best_fit(ul_as_torch(heap), &heap->allocator->settings, size);
+    if (!block || !heap->lane->store.spare)
+        return NULL;
+    tick(heap);
+    return carve(ul_as_torch(heap), block, size);
+}
+
+static void torch_give_back(ul_heap *heap, ul_block *block)
+{
+    ul_torch_free(ul_as_torch(heap), block);
+}
+
+/* The limit is tested with the size of a fixed segment, even where pages will be mapped. */
+static ul_status grow(ul_heap *heap, uint64_t size, ul_block **out)
+{
+    const ul_allocator *allocator = heap->allocator;
+    uint64_t segment_size = ul_torch_segment_size(size);
+    if (ul_reserved_bytes(allocator) + segment_size > allocator->limit)
+        return UL_ERR_NO_DEVICE_MEMORY;
+    if (allocator->settings.expandable_segments)
+        return ul_torch_expand(ul_as_torch(heap), size, out);
+    UL_TRY(ul_segment_allocate(heap, segment_size, out));
+    ul_torch_index(ul_as_torch(heap), *out);
+    return UL_OK;
+}
+
+/* As in PyTorch, the cache is not searched again after the flush. */
+static ul_status grow_by_any_means(ul_heap *heap, uint64_t size, ul_block **out)
+{
+    ul_allocator *allocator = heap->allocator;
+    if (ul_torch_collects(allocator))
+        UL_TRY(ul_torch_collect_garbage(allocator));
+    ul_status status = grow(heap, size, out);
+    if (status != UL_ERR_NO_DEVICE_MEMORY)
+        return status;
+
+    bool enough;
+    UL_TRY(ul_torch_release_oversize(ul_as_torch(heap), size, &enough));
+    if (enough && (status = grow(heap, size, out)) != UL_ERR_NO_DEVICE_MEMORY)
+        return status;
+
+    UL_TRY(ul_allocator_flush(allocator));
+    allocator->stats.num_alloc_retries++;
+    return grow(heap, size, out);
+}
+
+static ul_status torch_obtain(ul_heap *heap, uint64_t size, ul_block **out)
+{
+    ul_block *block;
+    tick(heap);
+    UL_TRY(grow_by_any_means(heap, size, &block));
+    UL_TRY(ul_block_store_reserve(&heap->lane->store, 1));
+    *out = carve(ul_as_torch(heap), block, size);
+    return UL_OK;
+}
+
+static bool torch_is_indexed(ul_heap *heap, const ul_block *block)
+{
+    return ul_tree_at_least(&ul_as_torch(heap)->free, block->size, block->address) == block;
+}
+
+const ul_policy_ops ul_torch_policy = {
+    .kind = UL_POLICY_TORCH,
+    .state_size = sizeof(ul_torch_state),
+    .heap_size = sizeof(ul_torch_heap),
+    .take = torch_take,
+    .give_back = torch_give_back,
+    .obtain = torch_obtain,
+    .release_cache = ul_torch_release_cache,
+    .is_indexed = torch_is_indexed,
+};
