@@ -1,0 +1,19 @@
+/* What the subcommands share. */
+#ifndef UL_CLI_CLI_H
+#define UL_CLI_CLI_H
+
+#include "base/progress.h"
+
+enum { EXIT_FINE, EXIT_VERDICT_NO, EXIT_BAD_INPUT };
+
+/* Each takes its own name as argv[0], and returns the exit status. */
+int cli_replay(int argc, char **argv);
+
+/* Prints "ullage: " and one line, made inert, to standard error. Returns EXIT_BAD_INPUT. */
+int cli_complain(const char *format, ...) UL_PRINTF(1, 2);
+
+/* NULL unless standard error is a terminal. It shows nothing for the first moments. */
+ul_progress *cli_progress(void);
+void cli_progress_clear(void);
+
+#endif

@@ -1,0 +1,178 @@
+#include <stdio.h>
+
+#include "alloc/torch/torch.h"
+#include "device/virtual.h"
+#include "explain/player.h"
+
+#define EVENTS_PER_REPORT 16384
+
+/* The recorded device refused a request that its size alone would have allowed. */
+static void squeeze(const ul_player *self, uint32_t pages)
+{
+    if (self->as_recorded && self->result->capacity)
+        ul_virtual_set_foreign(self->device,
+                               pages ? ul_excess(self->result->capacity, pages * UL_PAGE_SIZE) : 0);
+}
+
+static ul_status play_alloc(ul_player *self, const ul_record *record, const ul_cue *cue,
+                            size_t event)
+{
+    void **pointer = &self->blocks[cue->block].pointer;
+    if (*pointer)
+        UL_TRY(ul_player_free(self, cue->block, record->stream, 0));
+    UL_TRY(ul_player_alloc(self, record->size, record->stream, cue->extra, pointer));
+    if (!self->recorded_rules || self->result->start == UL_START_REALLOCATED || !*pointer)
+        return UL_OK;
+
+    squeeze(self, 0);
+    ul_placements *placements = &self->result->placements;
+    bool same;
+    UL_TRY(ul_player_compare(self, (uintptr_t)*pointer, record->address, &same));
+    if (placements->checked == placements->matched)
+        placements->first_divergence = event;
+    placements->checked++;
+    placements->matched += same;
+    return UL_OK;
+}
+
+/* A job that went on after the error did without the block. */
+static ul_status play_oom(ul_player *self, const ul_record *record, const ul_cue *cue)
+{
+    void *pointer;
+    squeeze(self, cue->block);
+    ul_status status = ul_player_alloc(self, record->size, record->stream, 0, &pointer);
+    squeeze(self, 0);
+    if (status == UL_OK)
+        return ul_free(self->allocator, pointer, NULL);
+    return status == UL_ERR_NO_DEVICE_MEMORY && !cue->extra ? UL_OK : status;
+}
+
+static ul_status play_event(ul_player *self, size_t event)
+{
+    const ul_record *record = &self->timeline->device->records.items[event];
+    const ul_cue *cue = &self->timeline->cues[event];
+    switch (cue->kind) {
+    case UL_CUE_ALLOC:
+        return play_alloc(self, record, cue, event);
+    case UL_CUE_FREE:
+        return ul_player_free(self, cue->block, record->stream, cue->extra);
+    case UL_CUE_COMPLETE_IN_FLUSH:
+    case UL_CUE_COMPLETE:
+        if (self->helpers[cue->extra] && (cue->kind == UL_CUE_COMPLETE || !self->as_recorded))
+            ul_virtual_complete_up_to(self->helpers[cue->extra], self->blocks[cue->block].ticket);
+        return UL_OK;
+    case UL_CUE_EMPTY_CACHE:
+        return ul_empty_cache(self->allocator);
+    case UL_CUE_RELEASE:
+        return self->recorded_rules ? ul_torch_release_at(self->allocator, record->address) : UL_OK;
+    case UL_CUE_GROWTH:
+        if (self->recorded_rules)
+            ul_virtual_prefer(self->device, record->address, record->size);
+        if (cue->block)
+            squeeze(self, cue->block);
+        return UL_OK;
+    case UL_CUE_OOM:
+        return play_oom(self, record, cue);
+    default:
+        return UL_OK;
+    }
+}
+
+static void note_failure(ul_replay_result *result, size_t event)
+{
+    result->fits = false;
+    result->failure.event = event;
+    snprintf(result->failure.message, sizeof result->failure.message, "%s", ul_last_error());
+}
+
+/* After the job's own last error only frees follow, and they are played. */
+static ul_status play_history(ul_player *self, const char *task)
+{
+    ul_replay_result *result = self->result;
+    const ul_device_snapshot *device = self->timeline->device;
+    for (size_t event = 0; event < device->records.count; event++) {
+        if (event % EVENTS_PER_REPORT == 0 && result->options.progress)
+            result->options.progress(task, event, device->records.count);
+        ul_status status = play_event(self, event);
+        if (status == UL_OK)
+            continue;
+        if (status != UL_ERR_NO_DEVICE_MEMORY)
+            return status;
+        note_failure(result, event);
+        result->failure.size = device->records.items[event].size;
+        if (self->timeline->cues[event].kind != UL_CUE_OOM)
+            break;
+    }
+    return UL_OK;
+}
+
+static ul_status open_at_start(ul_player *self, const ul_timeline *timeline,
+                               ul_replay_result *result)
+{
+    UL_TRY(ul_player_open(self, timeline, result));
+    if (ul_timeline_is_whole(timeline))
+        return UL_OK;
+    if (self->recorded_rules && timeline->start_is_known) {
+        result->start = UL_START_RESTORED;
+        ul_status status = ul_player_start(self);
+        if (status != UL_ERR_NO_DEVICE_MEMORY && status != UL_ERR_FORMAT)
+            return status;
+        ul_player_close(self);
+        UL_TRY(ul_player_open(self, timeline, result));
+    }
+    result->start = UL_START_REALLOCATED;
+    self->recorded_rules = self->as_recorded = false;
+    return ul_player_start(self);
+}
+
+static ul_status replay_once(const ul_timeline *timeline, const ul_replay_options *options,
+                             const char *task, ul_replay_result *out)
+{
+    *out = (ul_replay_result){.options = *options, .fits = true};
+    out->capacity =
+        ul_min(options->capacity ? options->capacity : timeline->capacity, UL_UNBOUNDED_CAPACITY);
+    ul_player player;
+    ul_status status = open_at_start(&player, timeline, out);
+    if (status == UL_ERR_NO_DEVICE_MEMORY)
+        note_failure(out, SIZE_MAX);
+    else if (status == UL_OK)
+        status = play_history(&player, task);
+    if (status == UL_OK || status == UL_ERR_NO_DEVICE_MEMORY) {
+        status = ul_get_stats(player.allocator, &out->stats);
+        out->driver_calls = player.allocator->driver_calls;
+    }
+    ul_player_close(&player);
+    return status;
+}
+
+/* By bisection, in pages. With the torch policy a job may fail on a device larger than one that
+ * it fits, so this is a size that fits where one page less does not. */
+static ul_status find_min_capacity(const ul_timeline *timeline, ul_replay_options options,
+                                   uint64_t *out)
+{
+    const char *task = "seeking the smallest device";
+    uint64_t fails = ul_excess(timeline->peak_requested, 1) / UL_PAGE_SIZE;
+    uint64_t fits = UL_UNBOUNDED_CAPACITY / UL_PAGE_SIZE + 1;
+    *out = 0;
+    for (uint64_t pages = fits - 1; fits - fails > 1;) {
+        ul_replay_result result;
+        options.capacity = pages * UL_PAGE_SIZE;
+        UL_TRY(replay_once(timeline, &options, task, &result));
+        *(result.fits ? &fits : &fails) = pages;
+        *out = result.fits ? options.capacity : *out;
+        uint64_t used = (uint64_t)result.stats.reserved_bytes.all.peak / UL_PAGE_SIZE;
+        pages = fails + (fits - fails) / 2;
+        if (result.fits && used > fails && used < pages)
+            pages = used;
+    }
+    return UL_OK;
+}
+
+ul_status ul_replay(const ul_timeline *timeline, const ul_replay_options *options,
+                    ul_replay_result *out)
+{
+    const char *task = options->policy == UL_POLICY_TORCH ? "replaying torch" : "replaying tight";
+    UL_TRY(replay_once(timeline, options, task, out));
+    return options->find_min_capacity ? find_min_capacity(timeline, *options, &out->min_capacity)
+                                      : UL_OK;
+}

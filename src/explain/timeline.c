@@ -1,0 +1,88 @@
+#include "explain/timeline.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/size.h"
+#include "formats/snapshot_file.h"
+
+ul_status ul_level_move(ul_level *level, int64_t change)
+{
+    level->now += change;
+    if (level->now > level->highest)
+        level->highest = level->now;
+    if ((uint64_t)llabs(level->now) > UL_SNAPSHOT_MAX_BYTES)
+        return ul_fail(UL_ERR_FORMAT, "holds more than the limit of 16 TiB on one device");
+    return UL_OK;
+}
+
+static size_t count_requests(const ul_device_snapshot *device)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < device->records.count; i++)
+        count += device->records.items[i].action != UL_ACTION_SNAPSHOT;
+    return count;
+}
+
+static ul_status refuse_device(const ul_snapshot *snapshot, uint32_t index)
+{
+    char list[128] = "";
+    for (size_t i = 0; i < snapshot->devices.count; i++)
+        if (count_requests(&snapshot->devices.items[i]))
+            snprintf(list + strlen(list), sizeof list - strlen(list), "%s%" PRIu32,
+                     *list ? ", " : "", snapshot->devices.items[i].index);
+    return ul_fail(UL_ERR_INVALID_ARGUMENT,
+                   "has no history for device %" PRIu32 ", but has one for: %s", index, list);
+}
+
+static ul_status refuse_without_history(const ul_snapshot *snapshot)
+{
+    uint64_t reserved = 0;
+    for (size_t i = 0; i < snapshot->devices.count; i++)
+        for (size_t j = 0; j < snapshot->devices.items[i].map.segments.count; j++)
+            reserved += snapshot->devices.items[i].map.segments.items[j].size;
+    return ul_fail(
+        UL_ERR_FORMAT,
+        "has no history to replay: it shows only the moment of the dump, with %s reserved",
+        ul_size_text(reserved).text);
+}
+
+static ul_status choose_device(ul_timeline *timeline, uint32_t index)
+{
+    const ul_snapshot *snapshot = timeline->snapshot;
+    size_t most = 0;
+    for (size_t i = 0; i < snapshot->devices.count; i++) {
+        const ul_device_snapshot *device = &snapshot->devices.items[i];
+        size_t count = count_requests(device);
+        if (index == UL_BUSIEST_DEVICE ? count > most : count && device->index == index)
+            timeline->device = device;
+        most = ul_max(most, count);
+    }
+    if (timeline->device)
+        return UL_OK;
+    return most ? refuse_device(snapshot, index) : refuse_without_history(snapshot);
+}
+
+ul_status ul_timeline_build(const ul_snapshot *snapshot, uint32_t device, ul_timeline *out)
+{
+    *out = (ul_timeline){.snapshot = snapshot, .settings = snapshot->settings};
+    /* The capacity that is inferred, or given, is what the allocator may have after it. */
+    out->settings.memory_fraction = 1;
+    UL_TRY(choose_device(out, device));
+    if (!(out->cues = calloc(out->device->records.count, sizeof *out->cues)))
+        return ul_fail_host_memory();
+    UL_TRY(ul_timeline_follow_blocks(out));
+    UL_TRY(ul_timeline_follow_segments(out));
+    UL_TRY(ul_timeline_rewind(out));
+    return ul_timeline_assign_pools(out);
+}
+
+void ul_timeline_clear(ul_timeline *timeline)
+{
+    free(timeline->cues);
+    free(timeline->pools.items);
+    free(timeline->older.items);
+    ul_memory_map_clear(&timeline->start);
+    *timeline = (ul_timeline){0};
+}

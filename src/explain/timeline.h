@@ -1,0 +1,115 @@
+/* A device's history, prepared for replay: what the job asked for, apart from what its allocator
+ * did about it. A snapshot does not tell them apart; docs/replay.md says how they are inferred. */
+#ifndef UL_EXPLAIN_TIMELINE_H
+#define UL_EXPLAIN_TIMELINE_H
+
+#include "alloc/snapshot.h"
+
+/* A delayed free waits on a helper stream, whose events finish in the order of their frees. */
+#define UL_HELPER_NEVER 1
+#define UL_HELPER_COUNT 64
+
+typedef enum ul_cue_kind {
+    UL_CUE_NONE,
+    UL_CUE_ALLOC,             /* `extra` is its pool, or 0. A block still there is freed first. */
+    UL_CUE_FREE,              /* `extra` is its helper, or 0. */
+    UL_CUE_COMPLETE,          /* `extra` is its helper. */
+    UL_CUE_COMPLETE_IN_FLUSH, /* The same, but the next request may have waited for it. */
+    UL_CUE_EMPTY_CACHE,
+    UL_CUE_RELEASE, /* The recorded settings gave this segment back, for reasons not recorded. */
+    UL_CUE_GROWTH,  /* `block`, unless 0, is the pages that the device then allowed. */
+    UL_CUE_OOM,     /* The same. `extra` is 1 if the job allocated nothing afterwards. */
+} ul_cue_kind;
+
+/* What to do about one record. */
+typedef struct ul_cue {
+    uint32_t block;
+    uint16_t extra;
+    uint8_t kind;
+} ul_cue;
+
+/* A block that was live before the first event. */
+typedef struct ul_older_block {
+    ul_block_view view;
+    size_t
+        idle_at; /* The event that frees it; SIZE_MAX if none does, and then its size is exact. */
+    uint32_t block;
+    uint16_t stream, pool;
+    uint16_t helper; /* 0 unless it was waiting for another stream already. */
+} ul_older_block;
+
+typedef struct ul_pool_id {
+    uint64_t pair[2];
+} ul_pool_id;
+
+typedef struct ul_timeline {
+    const ul_snapshot *snapshot;
+    const ul_device_snapshot *device;
+    ul_cue *cues;
+    uint32_t block_count;
+    UL_ARRAY(ul_pool_id) pools; /* Pool n is item n - 1. */
+    ul_settings settings;       /* As recorded, and as the events show. */
+
+    UL_ARRAY(ul_older_block) older; /* By address. */
+    ul_memory_map start;            /* Without blocks, if they contradict the segments. */
+    bool start_is_known;
+    uint64_t start_requested, start_reserved;
+
+    uint64_t peak_requested, peak_reserved;
+    size_t delayed_frees, flushes, retries, ooms;
+    uint64_t fatal_request; /* The one that the job ended on, or 0. */
+    uint64_t capacity;      /* What the allocator could have; 0 if it never met an end. */
+    bool capacity_is_exact; /* Otherwise the least that it can have been. */
+    bool descending;        /* The direction in which the driver laid segments. */
+    uint64_t frontier;      /* The far end of all recorded segments, in that direction. */
+} ul_timeline;
+
+#define UL_BUSIEST_DEVICE UINT32_MAX
+
+/* The timeline refers to the snapshot. An error's message continues a sentence that begins with
+ * the file's name. Clear the timeline even after a failure. */
+ul_status ul_timeline_build(const ul_snapshot *snapshot, uint32_t device, ul_timeline *out);
+void ul_timeline_clear(ul_timeline *timeline);
+
+static inline bool ul_timeline_is_whole(const ul_timeline *timeline)
+{
+    return !timeline->older.count && !timeline->start_reserved;
+}
+
+/* ---- The steps of building one, in order ---- */
+
+/* blocks.c: cues for allocations and frees, the older blocks, and the requested bytes. */
+ul_status ul_timeline_follow_blocks(ul_timeline *timeline);
+
+/* flushes.c: cues for the other events, the reserved bytes, and the capacity. */
+ul_status ul_timeline_follow_segments(ul_timeline *timeline);
+
+/* rewind.c: the state before the first event. */
+ul_status ul_timeline_rewind(ul_timeline *timeline);
+
+/* pools.c */
+ul_status ul_timeline_assign_pools(ul_timeline *timeline);
+
+/* 0 unless the segment is private. */
+uint16_t ul_timeline_pool_of(const ul_timeline *timeline, const ul_segment_view *segment);
+
+/* ---- Shared by those ---- */
+
+/* Follows a total through the history, relative to its unknown start. */
+typedef struct ul_level {
+    int64_t now, highest;
+} ul_level;
+
+ul_status ul_level_move(ul_level *level, int64_t change);
+
+static inline bool ul_is_growth(const ul_record *record)
+{
+    return record->action == UL_ACTION_SEGMENT_ALLOC || record->action == UL_ACTION_SEGMENT_MAP;
+}
+
+static inline bool ul_is_shrinking(const ul_record *record)
+{
+    return record->action == UL_ACTION_SEGMENT_FREE || record->action == UL_ACTION_SEGMENT_UNMAP;
+}
+
+#endif

@@ -1,0 +1,37 @@
+/* A file or standard input as a stream of bytes, gunzipped if need be. Errors do not name it. */
+#ifndef UL_FORMATS_INPUT_H
+#define UL_FORMATS_INPUT_H
+
+#include "base/error.h"
+#include "base/progress.h"
+
+#define UL_INPUT_MAX_BYTES (64 * UL_GIB)
+#define UL_INPUT_MAX_PIECE (16 * UL_MIB)
+
+typedef struct ul_input {
+    const uint8_t *at, *end; /* The bytes at hand. The reader moves `at`. */
+    uint64_t end_offset;     /* Of `end`, in the stream. */
+    struct ul_source *source;
+} ul_input;
+
+/* "-" is standard input. `progress` may be NULL. Close it even after a failure. */
+ul_status ul_input_open(const char *path, ul_progress *progress, ul_input *out);
+void ul_input_close(ul_input *input);
+
+/* Brings `count` bytes to hand, or as many as are left. Moves those that were at hand. */
+ul_status ul_input_fill(ul_input *input, uint64_t count);
+
+/* Passes over the rest of a gzipped stream, whose checksum is at its end. */
+ul_status ul_input_finish(ul_input *input);
+
+static inline size_t ul_input_at_hand(const ul_input *input)
+{
+    return (size_t)(input->end - input->at);
+}
+
+static inline uint64_t ul_input_offset(const ul_input *input)
+{
+    return input->end_offset - ul_input_at_hand(input);
+}
+
+#endif

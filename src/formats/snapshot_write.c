@@ -1,0 +1,250 @@
+/* Writing a snapshot, with only the opcodes that the unpickler of PyTorch's web viewer knows. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "formats/pickle_opcodes.h"
+#include "formats/snapshot_words.h"
+#include "ullage/history.h"
+
+#define BATCH 1000 /* The viewer passes a batch as the arguments of one call. */
+
+typedef struct writer {
+    FILE *file;
+    const ul_snapshot *snapshot;
+    bool stored[UL_WORD_COUNT]; /* Word i is memo entry i. */
+} writer;
+
+static void put_op(writer *out, int opcode)
+{
+    putc_unlocked(opcode, out->file);
+}
+
+static void put_little_endian(writer *out, uint64_t number, size_t size)
+{
+    for (; size; size--, number >>= 8)
+        put_op(out, (int)(number & 0xff));
+}
+
+static void put_text(writer *out, const char *text)
+{
+    put_op(out, PICKLE_BINUNICODE);
+    put_little_endian(out, strlen(text), 4);
+    fputs(text, out->file);
+}
+
+static void put_word(writer *out, unsigned word)
+{
+    if (!out->stored[word])
+        put_text(out, ul_snapshot_words[word]);
+    put_op(out, out->stored[word] ? PICKLE_BINGET : PICKLE_BINPUT);
+    put_op(out, (int)word);
+    out->stored[word] = true;
+}
+
+static void put_integer(writer *out, int64_t number)
+{
+    size_t size = number < 0 ? 8 : (ul_log2((uint64_t)number | 1) + 1) / 8 + 1;
+    put_op(out, PICKLE_LONG1);
+    put_op(out, (int)size);
+    put_little_endian(out, (uint64_t)number, size);
+}
+
+static void put_number_field(writer *out, unsigned key, uint64_t number)
+{
+    put_word(out, key);
+    put_integer(out, (int64_t)number);
+}
+
+static void put_word_field(writer *out, ul_word key, unsigned word)
+{
+    put_word(out, key);
+    put_word(out, word);
+}
+
+static void put_op_field(writer *out, ul_word key, int opcode)
+{
+    put_word(out, key);
+    put_op(out, opcode);
+}
+
+static void begin_dict(writer *out)
+{
+    put_op(out, PICKLE_EMPTY_DICT);
+    put_op(out, PICKLE_MARK);
+}
+
+static void put_list(writer *out, const void *items, size_t item_size, size_t count,
+                     void (*put_item)(writer *, const void *))
+{
+    put_op(out, PICKLE_EMPTY_LIST);
+    for (size_t i = 0; i < count; i++) {
+        if (i % BATCH == 0)
+            put_op(out, PICKLE_MARK);
+        put_item(out, (const char *)items + i * item_size);
+        if (i % BATCH == BATCH - 1 || i == count - 1)
+            put_op(out, PICKLE_APPENDS);
+    }
+}
+
+static void put_block(writer *out, const void *item)
+{
+    static const ul_word STATES[] = {UL_WORD_inactive, UL_WORD_active_allocated,
+                                     UL_WORD_active_pending_free};
+    const ul_block_view *block = item;
+    begin_dict(out);
+    put_number_field(out, UL_WORD_address, block->address);
+    put_number_field(out, UL_WORD_size, block->size);
+    put_number_field(out, UL_WORD_requested_size, block->requested);
+    put_word_field(out, UL_WORD_state, STATES[block->state]);
+    put_op_field(out, UL_WORD_frames, PICKLE_EMPTY_LIST);
+    put_op(out, PICKLE_SETITEMS);
+}
+
+static void put_segment(writer *out, const void *item)
+{
+    const ul_segment_view *segment = item;
+    const ul_block_view *blocks =
+        out->snapshot->devices.items[0].map.blocks.items + segment->first_block;
+    uint64_t by_state[UL_BLOCK_HOLE] = {0}, requested = 0;
+    for (size_t i = 0; i < segment->block_count; i++) {
+        by_state[blocks[i].state] += blocks[i].size;
+        requested += blocks[i].requested;
+    }
+    begin_dict(out);
+    put_number_field(out, UL_WORD_device, 0);
+    put_number_field(out, UL_WORD_address, segment->address);
+    put_number_field(out, UL_WORD_total_size, segment->size);
+    put_number_field(out, UL_WORD_allocated_size, by_state[UL_BLOCK_ALLOCATED]);
+    put_number_field(out, UL_WORD_active_size, segment->size - by_state[UL_BLOCK_FREE]);
+    put_number_field(out, UL_WORD_requested_size, requested);
+    put_number_field(out, UL_WORD_stream, segment->stream);
+    put_word_field(out, UL_WORD_segment_type, segment->large ? UL_WORD_large : UL_WORD_small);
+    put_number_field(out, UL_WORD_segment_pool_id, segment->pool[0]);
+    put_integer(out, (int64_t)segment->pool[1]);
+    put_op(out, PICKLE_TUPLE2);
+    put_op_field(out, UL_WORD_is_expandable,
+                 segment->expandable ? PICKLE_NEWTRUE : PICKLE_NEWFALSE);
+    put_op_field(out, UL_WORD_frames, PICKLE_EMPTY_LIST);
+    put_word(out, UL_WORD_blocks);
+    put_list(out, blocks, sizeof *blocks, segment->block_count, put_block);
+    put_op(out, PICKLE_SETITEMS);
+}
+
+static void put_event(writer *out, const void *item)
+{
+    const ul_record *record = item;
+    begin_dict(out);
+    put_word_field(out, UL_WORD_action, UL_WORD_alloc + (unsigned)record->action);
+    put_number_field(out, record->action == UL_ACTION_OOM ? UL_WORD_device_free : UL_WORD_addr,
+                     record->address);
+    put_number_field(out, UL_WORD_size, record->size);
+    put_number_field(out, UL_WORD_stream, record->stream);
+    put_number_field(out, UL_WORD_time_us, (uint64_t)record->time_us);
+    put_op_field(out, UL_WORD_frames, PICKLE_EMPTY_LIST);
+    put_op(out, PICKLE_SETITEMS);
+}
+
+static void put_settings(writer *out, const ul_settings *settings)
+{
+    begin_dict(out);
+    put_word_field(out, UL_WORD_ullage_policy,
+                   out->snapshot->policy == UL_POLICY_TIGHT ? UL_WORD_tight : UL_WORD_torch);
+    put_word(out, UL_WORD_PYTORCH_CUDA_ALLOC_CONF);
+    put_text(out, ul_settings_for_torch(settings).text);
+    put_number_field(out, UL_WORD_max_split_size, settings->max_split_size);
+    uint64_t bits;
+    memcpy(&bits, &settings->garbage_collection_threshold, sizeof bits);
+    put_op_field(out, UL_WORD_garbage_collection_threshold, PICKLE_BINFLOAT);
+    put_little_endian(out, __builtin_bswap64(bits), sizeof bits);
+    put_op_field(out, UL_WORD_expandable_segments,
+                 settings->expandable_segments ? PICKLE_NEWTRUE : PICKLE_NEWFALSE);
+    put_word(out, UL_WORD_roundup_power2_divisions);
+    begin_dict(out);
+    for (unsigned slot = 0; slot < UL_DIVISION_SLOTS; slot++)
+        put_number_field(out, UL_WORD_1 + slot, settings->divisions[slot]);
+    put_op(out, PICKLE_SETITEMS);
+    put_op(out, PICKLE_SETITEMS);
+}
+
+/* Closes the file. False, with errno set, if any of it failed. */
+static bool write_and_close(FILE *file, const ul_snapshot *snapshot, bool durable)
+{
+    writer out = {.file = file, .snapshot = snapshot};
+    const ul_device_snapshot *device = &snapshot->devices.items[0];
+    put_op(&out, PICKLE_PROTO);
+    put_op(&out, 2);
+    begin_dict(&out);
+    put_word(&out, UL_WORD_segments);
+    put_list(&out, device->map.segments.items, sizeof(ul_segment_view), device->map.segments.count,
+             put_segment);
+    put_op_field(&out, UL_WORD_device_traces, PICKLE_EMPTY_LIST);
+    put_list(&out, device->records.items, sizeof(ul_record), device->records.count, put_event);
+    put_op(&out, PICKLE_APPEND);
+    put_word(&out, UL_WORD_allocator_settings);
+    put_settings(&out, &snapshot->settings);
+    put_op_field(&out, UL_WORD_external_annotations, PICKLE_EMPTY_LIST);
+    put_op(&out, PICKLE_SETITEMS);
+    put_op(&out, PICKLE_STOP);
+
+    bool written = !fflush(file) && !ferror(file) && (!durable || !fsync(fileno(file)));
+    int cause = errno;
+    if (!written) {
+        fclose(file);
+        errno = cause;
+    }
+    return written && !fclose(file);
+}
+
+/* Writes beside `path`, then renames. `old` describes the file that is there, if any. */
+static bool replace(const char *path, const struct stat *old, const ul_snapshot *snapshot)
+{
+    static atomic_uint serial;
+    char *temporary;
+    if (asprintf(&temporary, "%s.%ld-%u.part", path, (long)getpid(), serial++) < 0)
+        return false;
+    FILE *file = fopen(temporary, "wxe");
+    if (file && old)
+        fchmod(fileno(file), old->st_mode & 0777);
+    bool replaced = file && write_and_close(file, snapshot, true) && !rename(temporary, path);
+    int cause = errno;
+    if (file && !replaced)
+        unlink(temporary);
+    free(temporary);
+    errno = cause;
+    return replaced;
+}
+
+static bool save(const char *path, const ul_snapshot *snapshot)
+{
+    struct stat old;
+    if (stat(path, &old) != 0)
+        return replace(path, NULL, snapshot);
+    if (!S_ISREG(old.st_mode)) {
+        FILE *file = fopen(path, "we");
+        return file && write_and_close(file, snapshot, false);
+    }
+    char *target = realpath(path, NULL); /* A link stays a link. */
+    bool saved = target && replace(target, &old, snapshot);
+    int cause = errno;
+    free(target);
+    errno = cause;
+    return saved;
+}
+
+ul_status ul_dump_snapshot(ul_allocator *allocator, const char *path)
+{
+    if (!allocator || !path)
+        return ul_fail_null();
+    ul_snapshot snapshot;
+    UL_TRY(ul_snapshot_take(allocator, &snapshot));
+    ul_status status = UL_OK;
+    if (!save(path, &snapshot))
+        status = ul_fail(UL_ERR_IO, "cannot write %s: %s", path, strerror(errno));
+    ul_snapshot_clear(&snapshot);
+    return status;
+}

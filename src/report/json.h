@@ -1,0 +1,28 @@
+/* Writing indented JSON. A `key` is NULL for an item of an array, and for the top level. */
+#ifndef UL_REPORT_JSON_H
+#define UL_REPORT_JSON_H
+
+#include <stdio.h>
+
+#include "base/base.h"
+
+typedef struct ul_json {
+    FILE *file;
+    int depth;
+    bool after_item;
+} ul_json;
+
+/* `bracket` is one of {}[]. */
+void ul_json_open(ul_json *json, const char *key, char bracket);
+void ul_json_close(ul_json *json, char bracket);
+
+/* A byte that is not part of valid UTF-8 becomes U+FFFD. */
+void ul_json_string(ul_json *json, const char *key, const char *text);
+void ul_json_integer(ul_json *json, const char *key, int64_t number);
+void ul_json_bool(ul_json *json, const char *key, bool value);
+void ul_json_null(ul_json *json, const char *key);
+
+/* null unless `known`. */
+void ul_json_optional(ul_json *json, const char *key, bool known, uint64_t number);
+
+#endif

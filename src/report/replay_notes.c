@@ -1,0 +1,119 @@
+#include <stdarg.h>
+
+#include "alloc/policy.h"
+#include "report/replay_report.h"
+#include "report/text.h"
+
+UL_PRINTF(2, 3) static void say(ul_listener listener, const char *format, ...)
+{
+    char note[2048];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(note, sizeof note, format, arguments);
+    va_end(arguments);
+    listener.hear(listener.context, note);
+}
+
+static void note_capacity(const ul_timeline *timeline, const ul_replay_result *result,
+                          ul_listener to)
+{
+    ul_size_string size = ul_size_text(result->capacity);
+    if (result->options.capacity)
+        return;
+    if (!result->capacity)
+        say(to, "The history never met the end of its device, so the replay has none. Give "
+                "--capacity to try one.");
+    else if (timeline->capacity_is_exact)
+        say(to,
+            "The capacity, %s, is what the allocator held plus what the device had free when "
+            "the job ran out of memory.",
+            size.text);
+    else
+        say(to,
+            "The capacity, %s, is an estimate: the job was refused memory, and this is the most "
+            "that it ever held. Give --capacity if you know the true one.",
+            size.text);
+}
+
+static void note_history(const ul_timeline *timeline, ul_listener to)
+{
+    if (!ul_timeline_is_whole(timeline))
+        say(to,
+            "The history starts mid-run, or overflowed its ring. The replay begins from a "
+            "reconstructed start, with %s in use and %s reserved; earlier peaks are not in it.",
+            ul_size_text(timeline->start_requested).text,
+            ul_size_text(timeline->start_reserved).text);
+    if (timeline->flushes || timeline->delayed_frees || timeline->pools.count)
+        say(to,
+            "Inferred from the events: calls of empty_cache(), %s; frees that waited for "
+            "another stream, %s; private pools, %s.",
+            ul_count_text(timeline->flushes).text, ul_count_text(timeline->delayed_frees).text,
+            ul_count_text(timeline->pools.count).text);
+    if (timeline->ooms > (timeline->fatal_request != 0))
+        say(to,
+            "Out-of-memory errors that the job survived: %s. Those requests are tried, and do "
+            "not decide whether it fits.",
+            ul_count_text(timeline->ooms - (timeline->fatal_request != 0)).text);
+    size_t others = 0;
+    for (size_t i = 0; i < timeline->snapshot->devices.count; i++)
+        others += timeline->snapshot->devices.items[i].records.count != 0;
+    if (others > 1)
+        say(to, "The file has histories of %zu devices. Choose one with --device.", others);
+}
+
+static void note_outcome(const ul_timeline *timeline, const ul_replay_result *result,
+                         ul_listener to)
+{
+    const char *name = ul_policy_name(result->options.policy);
+    if (!result->fits && result->failure.event == SIZE_MAX)
+        say(to, "%s: fails before the first event, %s", name, result->failure.message);
+    else if (!result->fits)
+        say(to, "%s: fails at event %s, %s", name, ul_count_text(result->failure.event).text,
+            result->failure.message);
+    else if (timeline->fatal_request)
+        say(to,
+            "%s: the request of %s that ended the job fits. The history stops there, so it "
+            "cannot show that the rest of the job would.",
+            name, ul_size_text(timeline->fatal_request).text);
+    if (result->start == UL_START_REALLOCATED)
+        say(to,
+            "%s: the blocks older than the history were allocated anew, without the gaps that "
+            "the job had left between them, so its figures are an estimate.",
+            name);
+}
+
+static void note_torch(const ul_replay_result *result, ul_listener to)
+{
+    const ul_placements *placements = &result->placements;
+    const ul_settings *settings = &result->options.settings;
+    ul_count_string checked = ul_count_text(placements->checked);
+    if (placements->matched < placements->checked)
+        say(to,
+            "torch: the replay diverges from the recording at event %s, and %s of %s blocks lie "
+            "where they were recorded. %s",
+            ul_count_text(placements->first_divergence).text,
+            ul_count_text(placements->matched).text, checked.text,
+            result->options.capacity
+                ? "Another capacity can cause that."
+                : "The recorded allocator had other rules, or a state that the "
+                  "file does not show, so these figures are an estimate.");
+    else if (placements->checked)
+        say(to, "torch: all %s blocks lie where they were recorded.", checked.text);
+    if (*ul_settings_for_torch(settings).text)
+        say(to, "torch: the settings are %s", ul_settings_for_torch(settings).text);
+    if (settings->garbage_collection_threshold > 0 && settings->memory_fraction >= 1 &&
+        !placements->checked)
+        say(to, "torch: as in PyTorch, garbage_collection_threshold acts only together with a "
+                "per_process_memory_fraction below 1.");
+}
+
+void ul_replay_notes(const ul_replay_report *report, ul_listener listener)
+{
+    for (size_t i = 0; i < report->count; i++) {
+        note_outcome(report->timeline, &report->results[i], listener);
+        if (report->results[i].options.policy == UL_POLICY_TORCH)
+            note_torch(&report->results[i], listener);
+    }
+    note_capacity(report->timeline, &report->results[0], listener);
+    note_history(report->timeline, listener);
+}

@@ -1,0 +1,25 @@
+/* Text for a terminal. */
+#ifndef UL_REPORT_TEXT_H
+#define UL_REPORT_TEXT_H
+
+#include <stdio.h>
+
+#include "base/size.h"
+
+/* The bytes in the character that begins `text`; 0 if it is not valid UTF-8. */
+size_t ul_utf8_length(const char *text);
+
+/* Writes text that came from outside, with control characters and stray bytes as \xNN. */
+void ul_put_inert(FILE *file, const char *text);
+
+/* Writes a paragraph of the project's own, broken at spaces to fit 100 columns. */
+void ul_put_wrapped(FILE *file, const char *text);
+
+/* "10,962". */
+typedef struct ul_count_string {
+    char text[32];
+} ul_count_string;
+
+ul_count_string ul_count_text(uint64_t count);
+
+#endif

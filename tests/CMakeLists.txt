@@ -1,0 +1,5 @@
+add_library(ops_rig STATIC ops/main.c ops/print.c ops/script.c ops/timing.c)
+target_include_directories(ops_rig PUBLIC ops)
+target_link_libraries(ops_rig PUBLIC ullage_static)
+add_executable(run_ops ops/ullage.c)
+target_link_libraries(run_ops PRIVATE ops_rig)

@@ -1,0 +1,113 @@
+/* run_ops: drives an allocator from a script, to compare it with another or to time it. */
+#include <errno.h>
+#include <getopt.h>
+#include <string.h>
+
+#include "device/virtual.h"
+#include "run.h"
+
+static const char USAGE[] =
+    "usage: run_ops [--policy torch|tight] [--snapshot OUT [--max-events N]] SCRIPT|-\n"
+    "       run_ops [--policy torch|tight] --bench [--threads N] [--own-streams] [--repeat N] "
+    "SCRIPT|-";
+
+void must(ul_status status)
+{
+    if (status == UL_OK)
+        return;
+    fflush(stdout);
+    fprintf(stderr, "run_ops: %s\n", ul_last_error());
+    _Exit(2);
+}
+
+static void require(bool usage_is_right)
+{
+    must(usage_is_right ? UL_OK : ul_fail(UL_ERR_INVALID_ARGUMENT, "%s", USAGE));
+}
+
+static uint64_t positive(const char *text)
+{
+    char *end;
+    long value = strtol(text, &end, 10);
+    require(!*end && value > 0 && value <= INT32_MAX);
+    return (uint64_t)value;
+}
+
+void run_control(const rig *self, unsigned first_stream, const script_op *op)
+{
+    if (op->kind == OP_COMPLETE)
+        ul_virtual_complete(self->streams[first_stream + op->stream], op->value);
+    else if (op->kind == OP_FOREIGN)
+        ul_virtual_set_foreign(self->device, op->value);
+    else if (op->kind == OP_CONF && !target_configure(op->text))
+        puts("conf error");
+    else if (op->kind != OP_CONF && op->kind < OP_STATS)
+        target_control(op);
+}
+
+/* Returns whether the run is timed. */
+static bool read_options(int argc, char **argv, rig *self, timing_options *timing)
+{
+    static const struct option OPTIONS[] = {
+        {"policy", required_argument, NULL, 'p'},     {"snapshot", required_argument, NULL, 's'},
+        {"max-events", required_argument, NULL, 'm'}, {"bench", no_argument, NULL, 'b'},
+        {"threads", required_argument, NULL, 't'},    {"own-streams", no_argument, NULL, 'o'},
+        {"repeat", required_argument, NULL, 'r'},     {0}};
+    bool timed = false;
+    for (int option; (option = getopt_long(argc, argv, "", OPTIONS, NULL)) != -1;) {
+        require(option != '?');
+        timed |= option == 'b';
+        timing->own_streams |= option == 'o';
+        if (option == 'p') {
+            self->policy = strcmp(optarg, "tight") ? UL_POLICY_TORCH : UL_POLICY_TIGHT;
+            require(self->policy == UL_POLICY_TIGHT || !strcmp(optarg, "torch"));
+        } else if (option == 's') {
+            self->snapshot = optarg;
+        } else if (option == 'm') {
+            self->max_events = positive(optarg);
+        } else if (option == 't' || option == 'r') {
+            *(option == 't' ? &timing->threads : &timing->repeat) = positive(optarg);
+        }
+    }
+    require(optind == argc - 1);
+    return timed;
+}
+
+static void load(const char *path, script *out)
+{
+    FILE *file = strcmp(path, "-") ? fopen(path, "r") : stdin;
+    ul_status status = file ? script_read(file, out) : ul_fail(UL_ERR_IO, "%s", strerror(errno));
+    if (status != UL_OK)
+        must(ul_fail(status, "%s: %s", path, ul_last_error()));
+    if (file && file != stdin)
+        fclose(file);
+}
+
+int main(int argc, char **argv)
+{
+    static rig self = {.policy = UL_POLICY_TORCH, .max_events = SIZE_MAX};
+    timing_options timing = {.threads = 1, .repeat = 1};
+    bool timed = read_options(argc, argv, &self, &timing);
+    load(argv[optind], &self.script);
+
+    must(ul_virtual_open(&(ul_virtual_options){.capacity = self.script.capacity,
+                                               .descending = self.script.descending,
+                                               .fresh_addresses = true,
+                                               .manual_events = true},
+                         &self.device));
+    must(ul_device_resolve(self.device, &self.streams[0]));
+    for (size_t i = 1; i < SCRIPT_STREAMS; i++)
+        must(ul_stream_create(self.device, &self.streams[i]));
+    for (size_t i = 0; i < self.script.header; i++)
+        run_control(&self, 0, &self.script.ops.items[i]);
+
+    target_start(&self);
+    if (timed)
+        run_timed(&self, &timing);
+    else
+        run_printing(&self);
+    target_stop(&self);
+    ul_device_close(self.device);
+    script_clear(&self.script);
+    return fflush(stdout) ? 2 : 0;
+}

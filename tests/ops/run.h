@@ -1,0 +1,21 @@
+/* The two ways to run a script. */
+#ifndef OPS_RUN_H
+#define OPS_RUN_H
+
+#include "target.h"
+
+typedef struct timing_options {
+    uint64_t threads, repeat;
+    bool own_streams;
+} timing_options;
+
+/* Prints where each block went, and what the script asks to see. */
+void run_printing(const rig *self);
+
+/* Prints one line of figures for the operations after the mark. */
+void run_timed(const rig *self, const timing_options *options);
+
+/* An operation that is neither about a block nor shows anything. Others are passed over. */
+void run_control(const rig *self, unsigned first_stream, const script_op *op);
+
+#endif

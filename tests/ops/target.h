@@ -1,0 +1,48 @@
+/* The allocator that a script drives. One is chosen when the program is linked: ullage's in
+ * ullage.c, or PyTorch's in bench/peer. Both stand on the same virtual device. */
+#ifndef OPS_TARGET_H
+#define OPS_TARGET_H
+
+#include "alloc/snapshot.h"
+#include "script.h"
+
+typedef struct rig {
+    script script;
+    ul_device *device;
+    ul_stream *streams[SCRIPT_STREAMS];
+    ul_policy policy;
+    const char *snapshot; /* Where to save the history; NULL for nowhere. */
+    uint64_t max_events;
+} rig;
+
+/* One thread's blocks. */
+typedef struct target_client target_client;
+
+/* Before target_start() or after. False if the string is refused. */
+bool target_configure(const char *text);
+void target_start(const rig *self);
+void target_stop(const rig *self);
+
+/* The script's stream 0 is the rig's `first_stream`. */
+target_client *target_attach(const rig *self, unsigned first_stream);
+void target_detach(target_client *client);
+
+/* Runs operations for as long as they are about blocks, and returns the first that is not. */
+const script_op *target_run(target_client *client, const script_op *op, const script_op *end);
+
+/* 0 if the slot holds nothing. */
+uint64_t target_address(const target_client *client, uint32_t slot);
+
+/* Empties the cache, resets counters or sets the fraction. */
+void target_control(const script_op *op);
+
+void target_stats(ul_stats *out);
+void target_map(ul_memory_map *out);
+
+/* Calls that take, return, map or unmap memory. */
+uint64_t target_driver_calls(void);
+
+/* Ends the program if the call failed. */
+void must(ul_status status);
+
+#endif
