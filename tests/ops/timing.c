@@ -49,6 +49,14 @@ static void run_range(const rig *self, target_client *client, unsigned first_str
         run_control(self, first_stream, op++);
 }
 
+/* The benchmark counts instructions inside the function of this name. */
+UL_NOINLINE void run_marked(const runner *self, target_client *client, unsigned first_stream)
+{
+    const rig *shared = self->race->rig;
+    for (uint64_t round = 0; round < self->race->options->repeat; round++)
+        run_range(shared, client, first_stream, shared->script.mark, shared->script.ops.count);
+}
+
 static void *work(void *argument)
 {
     runner *self = argument;
@@ -66,8 +74,7 @@ static void *work(void *argument)
     pthread_barrier_wait(&self->race->gate);
     self->start_ns = now_ns(CLOCK_MONOTONIC);
     self->cpu_ns = -now_ns(CLOCK_THREAD_CPUTIME_ID);
-    for (uint64_t round = 0; round < options->repeat; round++)
-        run_range(shared, client, first_stream, ops->mark, ops->ops.count);
+    run_marked(self, client, first_stream);
     self->cpu_ns += now_ns(CLOCK_THREAD_CPUTIME_ID);
     self->stop_ns = now_ns(CLOCK_MONOTONIC);
     pthread_barrier_wait(&self->race->gate);

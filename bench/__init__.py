@@ -1,0 +1,1 @@
+"""Ullage beside PyTorch: run with `make bench`."""

@@ -1,0 +1,34 @@
+"""Prints the tables of docs/figures.md: ullage beside PyTorch's own allocator, in one run."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+from bench import reading, speed, waste
+from bench.measure import Programs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("--build", type=Path, default=Path("build"), help="where the programs are")
+    parser.add_argument("--histories", type=Path, help="a folder of snapshots to add to `waste`")
+    parser.add_argument("--big", type=Path, help="an uncompressed snapshot for `reading`")
+    parser.add_argument("tables", nargs="*", help="speed, flatness, threads, waste, reading (all)")
+    args = parser.parse_args()
+
+    programs = Programs(args.build)
+    histories = sorted(args.histories.rglob("*.pickle*")) if args.histories else []
+    tables: dict[str, Callable[[], None]] = {
+        "speed": lambda: speed.speed(programs),
+        "flatness": lambda: speed.flatness(programs),
+        "threads": lambda: speed.threads(programs),
+        "waste": lambda: waste.waste(programs, histories),
+        "reading": lambda: reading.reading(programs, args.big),
+    }
+    for name in set(args.tables) - set(tables):
+        parser.error(f"there is no table called {name}")
+    for name in args.tables or tables:
+        tables[name]()
+
+
+main()

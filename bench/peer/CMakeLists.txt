@@ -1,0 +1,21 @@
+# run_ops_pytorch: run_ops with PyTorch's real CUDA allocator as its target, on no GPU.
+enable_language(CXX)
+set(torch ${ULLAGE_PEER_PACKAGES}/torch)
+
+add_library(cudart SHARED standin.c)
+add_library(nvidia-ml SHARED nvml.c)
+set_target_properties(cudart PROPERTIES SOVERSION 12 C_VISIBILITY_PRESET default)
+set_target_properties(nvidia-ml PROPERTIES SOVERSION 1 C_VISIBILITY_PRESET default)
+target_link_options(cudart PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/standin.map)
+
+add_executable(run_ops_pytorch target.c c10.cpp)
+target_compile_features(run_ops_pytorch PRIVATE cxx_std_20)
+target_include_directories(run_ops_pytorch SYSTEM PRIVATE ${torch}/include
+                           ${ULLAGE_PEER_PACKAGES}/nvidia/cuda_runtime/include
+                           ${ULLAGE_PEER_PACKAGES}/nvidia/cuda_nvcc/include)
+# Both stand-ins are loaded first, so PyTorch finds them under the real libraries' names. The
+# calls that they lack are never made.
+target_link_options(run_ops_pytorch PRIVATE -Wl,--no-as-needed -Wl,--allow-shlib-undefined
+                    -Wl,--disable-new-dtags)
+target_link_libraries(run_ops_pytorch PRIVATE ops_rig cudart nvidia-ml
+                      ${torch}/lib/libc10_cuda.so ${torch}/lib/libc10.so)

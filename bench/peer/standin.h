@@ -1,0 +1,23 @@
+/* A stand-in for the CUDA calls that PyTorch's allocator makes, on the virtual device. It takes
+ * the runtime's own file name, so nothing here can reach a real GPU. */
+#ifndef PEER_STANDIN_H
+#define PEER_STANDIN_H
+
+#include <stdatomic.h>
+
+#include "device/device.h"
+
+#define STANDIN_HANDLES 129 /* Handle i << STANDIN_HANDLE_SHIFT is stream i. */
+#define STANDIN_HANDLE_SHIFT 8
+
+typedef struct standin_state {
+    ul_device *device;
+    ul_stream *streams[STANDIN_HANDLES];
+    _Atomic uint64_t driver_calls;
+    /* The streams of the first events that were queried. */
+    unsigned queried[STANDIN_HANDLES], queried_count;
+} standin_state;
+
+extern standin_state standin;
+
+#endif

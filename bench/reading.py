@@ -1,0 +1,68 @@
+"""Reading and replaying a million events, beside pickle.load() alone."""
+
+import pickle
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from bench import jobs, measure, workloads
+from bench.measure import Programs, print_head, print_row
+
+LOAD = "import pickle, sys, os; pickle.load(open(sys.argv[1], 'rb')); os._exit(0)"
+
+
+def _dress_as_pytorch(snapshot: Any) -> None:
+    """Adds what PyTorch's events have: shared frames in lists of their own, and two more keys."""
+    dice = workloads.Dice(1)
+    frames = [{"name": f"forward{i}", "filename": "model.py", "line": i} for i in range(200)]
+    stacks = [[dice.pick(frames) for _ in range(dice.below(2) * 16)] for _ in range(85)]
+    stack: list[dict[str, Any]] = []
+    for event in snapshot["device_traces"][0]:
+        if event["action"] != "free_completed":
+            stack = list(dice.pick(stacks))
+        event.update(frames=stack, compile_context="N/A", user_metadata="")
+
+
+def _generate(programs: Programs, path: Path) -> None:
+    script = workloads.text(workloads.Training(steps=633, vary=60))
+    measure.timed(programs.allocator("torch"), script, "--snapshot", str(path))
+    snapshot = jobs.load(path)
+    _dress_as_pytorch(snapshot)
+    path.write_bytes(pickle.dumps(snapshot, 4))
+
+
+def _seconds(command: list[str]) -> float:
+    start = time.perf_counter()
+    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - start
+
+
+def _peak_mib(command: list[str]) -> float:
+    """A child's peak starts from its parent's, so a small program must be the parent."""
+    done = subprocess.run(["time", "-f", "%M", *command], capture_output=True, check=True)
+    return int(done.stderr.split()[-1]) / 1024
+
+
+def reading(programs: Programs, snapshot: Path | None) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        path = snapshot or Path(folder, "generated.pickle")
+        if not snapshot:
+            _generate(programs, path)
+        replay = [programs.ullage, "replay", str(path)]
+        commands = {
+            "pickle.load": [sys.executable, "-c", LOAD, str(path)],
+            "replay --policy torch": [*replay, "--policy", "torch"],
+            "replay --policy tight": [*replay, "--policy", "tight"],
+            "replay, both": replay,
+        }
+        title = f"Reading {path.name}, {path.stat().st_size / 1e6:.0f} MB"
+        times = measure.interleaved({key: partial(_seconds, each) for key, each in commands.items()})
+        peaks = {name: _peak_mib(command) for name, command in commands.items()}
+    print_head(title, "program", "seconds", "ratio", "peak MiB", "ratio")
+    for name in commands:
+        faster, smaller = times["pickle.load"] / times[name], peaks["pickle.load"] / peaks[name]
+        print_row(name, f"{times[name]:.2f}", f"{faster:.1f}x", f"{peaks[name]:.0f}", f"{smaller:.1f}x")
