@@ -89,17 +89,37 @@ def _shifted(step: list[Event], periods: int) -> list[Event]:
     return [event._replace(block=event.block + shift) for event in step]
 
 
+def _allocs(step: list[Event]) -> list[Event]:
+    return [event for event in step if event.kind == "alloc"]
+
+
+def _freed(step: list[Event]) -> set[int]:
+    return {event.block for event in step if event.kind.startswith("free")}
+
+
+def _template(steps: list[list[Event]]) -> list[Event]:
+    """The last step, freeing blocks of the irregular first step as if that had been regular."""
+    last, period = steps[-1], len(_allocs(steps[-1]))
+    first = {event.block: event.size for event in _allocs(steps[0])}
+    gone = _freed([*steps[1], *last, *_shifted([e for e in last if e.block not in first], 1)])
+    heirs = [event for event in _allocs(steps[1]) if event.block not in gone]
+    template = []
+    for event in last:
+        heir = next((h for h in heirs if h.size == first.get(event.block)), None)
+        if heir and event.kind.startswith("free"):
+            heirs.remove(heir)
+            event = event._replace(block=heir.block - period)
+        template.append(event)
+    return template
+
+
 def _can_repeat(steps: list[list[Event]]) -> bool:
     """Whether the last step asks what the one before did, and another would free what it left."""
-
-    def requests(step: list[Event]) -> list[tuple[int, int]]:
-        return [(event.size, event.stream) for event in step if event.kind == "alloc"]
-
-    if len(steps) < 3 or requests(steps[-1]) != requests(steps[-2]):
+    if len(steps) < 3 or _allocs(steps[-1]) != _allocs(_shifted(steps[-2], 1)):
         return False
     live: dict[int, int] = {}
     totals = []
-    for step in [*steps, _shifted(steps[-1], 1), _shifted(steps[-1], 2)]:
+    for step in [*steps, *(_shifted(_template(steps), count) for count in (1, 2, 3))]:
         for event in step:
             if event.kind == "alloc":
                 live[event.block] = event.size
@@ -114,7 +134,7 @@ def from_snapshot(path: Path) -> Job:
     *steps, rest = _split_steps(load(path))
     repeats = _can_repeat(steps) and sum(event.kind == "alloc" for event in rest) < 10
     if repeats:
-        steps += [_shifted(steps[-1], count + 1) for count in range(STEPS - len(steps))]
+        steps += [_shifted(_template(steps), count + 1) for count in range(STEPS - len(steps))]
         rest = []
     marked = max(0, len(steps) - WARMUP)
     lines = [[str(event) for event in step] for step in [*steps, rest]]

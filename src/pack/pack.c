@@ -3,6 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define WORK ((uint64_t)1 << 28) /* Pairs of buffers, over all rounds. */
+#define MAX_ROUNDS 64
+#define ROUNDS_PER_WALK 4 /* Then the search goes back to the best order so far. */
+
 typedef struct placed {
     uint64_t offset, end;
     uint32_t start, length;
@@ -22,7 +26,7 @@ typedef struct packer {
     uint32_t period;
     placed *placed; /* Sorted by offset. */
     size_t placed_count;
-    candidate *queue;
+    candidate *queue, *best_queue;
     size_t queue_count;
 } packer;
 
@@ -100,26 +104,64 @@ static candidate rank(const ul_buffer *buffer, size_t index, order by)
     return (candidate){by == BY_SIZE ? size : size * length, length, index, 0};
 }
 
-/* Leaves the offsets in the queue. Gives up once the height reaches `to_beat`. */
-static uint64_t try_order(packer *self, order by, uint64_t to_beat)
+static void queue_in_order(packer *self, order by)
 {
-    self->placed_count = self->queue_count = 0;
-    for (size_t i = 0; i < self->count; i++) {
+    self->queue_count = 0;
+    for (size_t i = 0; i < self->count; i++)
+        if (!self->buffers[i].fixed)
+            self->queue[self->queue_count++] = rank(&self->buffers[i], i, by);
+}
+
+/* Moves each buffer that ended too high some way toward the front of the queue. */
+static void promote(packer *self, uint64_t good_enough, uint64_t round)
+{
+    for (size_t i = 0; i < self->queue_count; i++) {
+        candidate *at = &self->queue[i];
+        bool too_high = at->offset + self->buffers[at->index].size > good_enough;
+        double part = (double)(ul_scramble(round << 32 | at->index) >> 40) / (1 << 24);
+        at->first_key = -(double)i * (too_high ? part : 1);
+    }
+}
+
+/* Places the queue by its keys, and keeps the result if it is lower than *best. */
+static void try_queue(packer *self, uint64_t *best)
+{
+    self->placed_count = 0;
+    for (size_t i = 0; i < self->count; i++)
         if (self->buffers[i].fixed)
             place(self, &self->buffers[i], self->buffers[i].offset);
-        else
-            self->queue[self->queue_count++] = rank(&self->buffers[i], i, by);
-    }
     qsort(self->queue, self->queue_count, sizeof *self->queue, compare_candidates);
 
     uint64_t height = 0;
-    for (size_t i = 0; i < self->queue_count && height < to_beat; i++) {
+    for (size_t i = 0; i < self->queue_count; i++) {
         const ul_buffer *buffer = &self->buffers[self->queue[i].index];
         uint64_t offset = self->queue[i].offset = first_fit(self, buffer);
         place(self, buffer, offset);
         height = ul_max(height, offset + buffer->size);
     }
-    return height;
+    if (height >= *best)
+        return;
+    *best = height;
+    for (size_t i = 0; i < self->queue_count; i++)
+        self->buffers[self->queue[i].index].offset = self->queue[i].offset;
+    memcpy(self->best_queue, self->queue, self->queue_count * sizeof *self->queue);
+}
+
+static uint64_t search(packer *self, uint64_t good_enough)
+{
+    uint64_t best = UINT64_MAX;
+    uint64_t rounds = ul_min(WORK / (self->count * self->count + 1) + 1, MAX_ROUNDS);
+    for (uint64_t round = 0; round < rounds && (!round || best > good_enough); round++) {
+        if (round < ORDER_COUNT) {
+            queue_in_order(self, (order)round);
+        } else {
+            if ((round - ORDER_COUNT) % ROUNDS_PER_WALK == 0)
+                memcpy(self->queue, self->best_queue, self->queue_count * sizeof *self->queue);
+            promote(self, good_enough, round);
+        }
+        try_queue(self, &best);
+    }
+    return best;
 }
 
 ul_status ul_pack(ul_buffer *buffers, size_t count, uint32_t period, uint64_t good_enough,
@@ -127,19 +169,11 @@ ul_status ul_pack(ul_buffer *buffers, size_t count, uint32_t period, uint64_t go
 {
     packer self = {.buffers = buffers, .count = count, .period = period};
     self.placed = calloc(count + 1, sizeof *self.placed);
-    self.queue = calloc(count + 1, sizeof *self.queue);
+    self.queue = calloc(2 * count + 1, sizeof *self.queue);
     ul_status status = self.placed && self.queue ? UL_OK : ul_fail_host_memory();
-
-    *height = UINT64_MAX;
-    for (order by = 0; status == UL_OK && by < ORDER_COUNT; by++) {
-        uint64_t reached = try_order(&self, by, *height);
-        if (reached < *height) {
-            *height = reached;
-            for (size_t i = 0; i < self.queue_count; i++)
-                buffers[self.queue[i].index].offset = self.queue[i].offset;
-        }
-        if (*height <= good_enough)
-            break;
+    if (status == UL_OK) {
+        self.best_queue = self.queue + count;
+        *height = search(&self, good_enough);
     }
     free(self.placed);
     free(self.queue);

@@ -18,9 +18,10 @@ typedef struct ul_buffer {
 /* The most bytes that are live at one instant, fixed buffers aside: a bound on any packing. */
 ul_status ul_pack_load(const ul_buffer *buffers, size_t count, uint32_t period, uint64_t *load);
 
-/* Places the buffers that are not fixed, by first fit in several orders, and keeps the lowest
- * result; *height is the end of the highest of them. It stops at the first order that reaches
- * `good_enough`. Each order takes time quadratic in `count`. */
+/* Places the buffers that are not fixed; *height is the end of the highest of them. It tries
+ * first fit by length, by size and by their product, then again and again with the buffers that
+ * ended too high placed earlier, until the height is `good_enough`. A round takes time quadratic
+ * in `count`, so the more buffers, the fewer rounds. */
 ul_status ul_pack(ul_buffer *buffers, size_t count, uint32_t period, uint64_t good_enough,
                   uint64_t *height);
 

@@ -11,6 +11,7 @@
 #define SHORT_PERIOD 16
 #define LIVE_BLOCKS_PER_REQUEST 64 /* Adopting and ending both visit every block. */
 #define WALL UL_BLOCK_UNIT
+#define OUT_OF_THE_WAY ((uint64_t)1 << 63)
 
 typedef struct gap {
     uint64_t offset; /* In the row. */
@@ -20,25 +21,38 @@ typedef struct gap {
 typedef struct draft {
     ul_layout layout;
     uint32_t period, count;
-    ul_bitmap lasting;  /* Pages under blocks that are older than the step. */
+    ul_bitmap lasting;  /* Pages under blocks that stay where they are. */
     UL_ARRAY(gap) gaps; /* The last is the large one. */
     ul_buffer *buffers; /* The slots, then the walls. */
     uint32_t *distances;
 } draft;
 
-/* Sorts the live blocks into those that last and those that the step will free. */
+/* A block whose slot is nearly always live shares its place with little, so it may as well
+ * stay where it is and be that slot. Waiting for it to move would take most of the layout. */
+static bool try_to_pin(draft *plan, ul_block *block, uint32_t age, const ul_request *request)
+{
+    ul_slot *slot = &plan->layout.slots[(plan->count - age) % plan->count];
+    if (request->lifetime + plan->period / 8 < plan->count || request->size != block->size ||
+        block->segment != plan->layout.segment || slot->block)
+        return false;
+    slot->block = block;
+    return true;
+}
+
+/* Sorts the live blocks into those that stay and those that the step will free. */
 static ul_status survey(const ul_tight_heap *heap, draft *plan)
 {
+    ul_layout *layout = &plan->layout;
     for (const ul_segment *segment = heap->base.segments; segment; segment = segment->next) {
-        for (const ul_block *block = segment->first; block; block = block->next) {
+        for (ul_block *block = segment->first; block; block = block->next) {
             if (block->state == UL_BLOCK_FREE)
                 continue;
             uint32_t age = heap->learner.clock - block->stamp;
-            uint32_t phase = (plan->period - age % plan->period) % plan->period;
-            uint32_t lifetime = plan->layout.step[phase].lifetime;
-            if (age < lifetime) {
-                plan->layout.moving_for = (uint32_t)ul_max(plan->layout.moving_for, lifetime - age);
-            } else if (segment == plan->layout.segment) {
+            const ul_request *request =
+                &layout->step[(plan->period - age % plan->period) % plan->period];
+            if (age < request->lifetime && !try_to_pin(plan, block, age, request)) {
+                layout->moving_for = (uint32_t)ul_max(layout->moving_for, request->lifetime - age);
+            } else if (segment == layout->segment) {
                 ul_page_span span = ul_pages_under(segment, block->address, block->size);
                 UL_TRY(ul_bitmap_reserve(&plan->lasting, span.end));
                 ul_bitmap_assign(&plan->lasting, span.first, span.end, true);
@@ -77,7 +91,7 @@ static ul_status find_gaps(draft *plan, const ul_block *largest)
     return add_gap(plan, largest->address, largest->size);
 }
 
-/* Leaves each slot's address in its buffer. Fails if the packing is not worth having. */
+/* Fails if the packing is not worth having. */
 static ul_status pack(draft *plan)
 {
     size_t walls = plan->gaps.count - 1, total = plan->count + walls;
@@ -88,6 +102,8 @@ static ul_status pack(draft *plan)
         const ul_request *request = &plan->layout.step[i % plan->period];
         plan->buffers[i] =
             (ul_buffer){.size = request->size, .start = i, .length = request->lifetime};
+        if (plan->layout.slots[i].block)
+            plan->buffers[i] = (ul_buffer){.size = WALL, .offset = OUT_OF_THE_WAY, .length = 1, .fixed = true};
     }
     for (size_t i = 0; i < walls; i++)
         plan->buffers[plan->count + i] = (ul_buffer){.size = WALL,
@@ -100,42 +116,51 @@ static ul_status pack(draft *plan)
     UL_TRY(ul_pack(plan->buffers, total, plan->count, base + load + load / 1024, &height));
     if (height > base + load + load / 16 + 2 * UL_PAGE_SIZE)
         return UL_ERR_NO_DEVICE_MEMORY;
+    return UL_OK;
+}
 
-    for (ul_buffer *buffer = plan->buffers; buffer < plan->buffers + plan->count; buffer++) {
-        const gap *home = &gaps[walls];
+/* Turns each slot's offset into its address, and proves that it lies in a gap. */
+static ul_status leave_the_row(draft *plan)
+{
+    for (uint32_t i = 0; i < plan->count; i++) {
+        ul_buffer *buffer = &plan->buffers[i];
+        const ul_block *pinned = plan->layout.slots[i].block;
+        const gap *home = &plan->gaps.items[plan->gaps.count - 1];
         while (home->offset > buffer->offset)
             home--;
-        if (buffer->offset + buffer->size > home->offset + home->size)
+        if (pinned)
+            *buffer = (ul_buffer){.size = pinned->size, .offset = pinned->address};
+        else if (buffer->offset + buffer->size <= home->offset + home->size)
+            buffer->offset += home->address - home->offset;
+        else
             return UL_ERR_NO_DEVICE_MEMORY;
-        buffer->offset += home->address - home->offset;
+        UL_TRY(ul_bitmap_reserve(&plan->layout.held,
+                                 ul_pages_under(plan->layout.segment, buffer->offset, buffer->size).end));
     }
     return UL_OK;
 }
 
-static ul_status make_slots(draft *plan, ul_block_store *store)
+/* Each slot takes one spare record. A pinned block leaves that in the list, as free. */
+static void make_slot(ul_tight_heap *heap, draft *plan, uint32_t index)
 {
     ul_layout *layout = &plan->layout;
-    layout->slots = calloc(plan->count, sizeof *layout->slots);
-    plan->distances = calloc(plan->count, sizeof *plan->distances);
-    if (!layout->slots || !plan->distances)
-        return UL_ERR_NO_HOST_MEMORY;
-    UL_TRY(ul_pack_reuse_distances(plan->buffers, plan->count, plan->distances));
-    for (const ul_buffer *buffer = plan->buffers; buffer < plan->buffers + plan->count; buffer++)
-        UL_TRY(ul_bitmap_reserve(
-            &layout->held, ul_pages_under(layout->segment, buffer->offset, buffer->size).end));
-    UL_TRY(ul_block_store_reserve(store, plan->count));
-
-    for (uint32_t i = 0; i < plan->count; i++) {
-        ul_block *block = layout->slots[i].block = ul_block_take(store);
-        *block = (ul_block){.address = plan->buffers[i].offset,
-                            .size = plan->buffers[i].size,
-                            .segment = layout->segment,
-                            .due = &layout->slots[(i + plan->distances[i]) % plan->count].due,
-                            .planned = true};
+    ul_block_store *store = &heap->base.lane->store;
+    ul_slot *slot = &layout->slots[index];
+    uint32_t *due = &layout->slots[(index + plan->distances[index]) % plan->count].due;
+    ul_block *record = ul_block_take(store);
+    *record = (ul_block){.address = plan->buffers[index].offset,
+                         .size = plan->buffers[index].size,
+                         .segment = layout->segment};
+    if (slot->block) {
+        ul_block_replace(slot->block, record);
+        ul_fit_free(&heap->free, store, record);
+        ul_layout_hold(layout, slot->block);
+        ++*due;
+    } else {
+        slot->block = record;
     }
-    layout->next = layout->slots;
-    layout->end = layout->slots + plan->count;
-    return UL_OK;
+    slot->block->due = due;
+    slot->block->planned = true;
 }
 
 static ul_status build(ul_tight_heap *heap, draft *plan, uint32_t longest)
@@ -146,17 +171,28 @@ static ul_status build(ul_tight_heap *heap, draft *plan, uint32_t longest)
     if (!largest || !rounds || rounds > MAX_ROUNDS || plan->count > MAX_SLOTS)
         return UL_ERR_NO_DEVICE_MEMORY;
     plan->layout.segment = largest->segment;
+    plan->layout.next = plan->layout.slots = calloc(plan->count, sizeof(ul_slot));
+    plan->distances = calloc(plan->count, sizeof *plan->distances);
+    if (!plan->layout.slots || !plan->distances)
+        return UL_ERR_NO_HOST_MEMORY;
+    plan->layout.end = plan->layout.slots + plan->count;
+
     UL_TRY(survey(heap, plan));
     UL_TRY(find_gaps(plan, largest));
     UL_TRY(pack(plan));
-    return make_slots(plan, &heap->base.lane->store);
+    UL_TRY(leave_the_row(plan));
+    UL_TRY(ul_pack_reuse_distances(plan->buffers, plan->count, plan->distances));
+    UL_TRY(ul_block_store_reserve(&heap->base.lane->store, plan->count));
+    for (uint32_t i = 0; i < plan->count; i++)
+        make_slot(heap, plan, i);
+    return UL_OK;
 }
 
-/* A short cycle that needs nothing of the device is served as well without a layout. */
+/* A short cycle in which no page moves is served as well without a layout. */
 static bool is_worth_trying(const ul_tight_heap *heap)
 {
     const ul_learner *learner = &heap->learner;
-    bool calm = learner->clock - heap->grown_at > learner->run;
+    bool calm = !heap->moved_at || learner->clock - heap->moved_at > learner->period;
     return !(calm && learner->period < SHORT_PERIOD) &&
            learner->run >= heap->base.lane->table.count / LIVE_BLOCKS_PER_REQUEST;
 }

@@ -5,17 +5,20 @@
 #define NEVER_MOVE_BELOW (256 * UL_MIB)
 #define MOVES_PER_GROWTH 2
 
-uint64_t ul_tight_allowance(const ul_tight_heap *heap, uint64_t size)
+ul_growth ul_tight_plan_growth(const ul_tight_heap *heap, uint64_t size)
 {
     const ul_allocator *allocator = heap->base.allocator;
-    const ul_tight_state *state = ul_tight_state_of(allocator);
+    ul_tight_state *state = ul_tight_state_of(allocator);
     uint64_t in_use = ul_allocator_current(allocator, UL_ACTIVE_BYTES) + size;
     uint64_t allowed = in_use + (uint64_t)((double)in_use * allocator->settings.tight_slack);
     allowed = ul_max(allowed, ul_max(state->high_water, NEVER_MOVE_BELOW));
     /* Moving into a layout is the last of the moves, and leaves the old pages of no use. */
     if (!heap->layout.next)
         allowed = ul_max(allowed, state->moved / MOVES_PER_GROWTH);
-    return ul_excess(ul_min(allowed, allocator->limit), ul_reserved_bytes(allocator));
+    ul_growth growth = {ul_excess(ul_min(allowed, allocator->limit), ul_reserved_bytes(allocator)),
+                        in_use > state->most_in_use};
+    state->most_in_use = ul_max(state->most_in_use, ul_min(in_use, allocator->device->total));
+    return growth;
 }
 
 static ul_status collect_from(ul_tight_heap *donor, ul_tight_taker *take, uint64_t *wanted)
@@ -40,14 +43,17 @@ ul_status ul_tight_collect(ul_tight_heap *heap, bool pressed, ul_tight_taker *ta
         UL_TRY(collect_from(donor, take, wanted));
         donor->robbed |= *wanted < before;
     }
-    return collect_from(heap, take, wanted);
+    uint64_t before = *wanted;
+    UL_TRY(collect_from(heap, take, wanted));
+    if (*wanted < before)
+        heap->moved_at = heap->learner.clock;
+    return UL_OK;
 }
 
 void ul_tight_note_growth(ul_tight_heap *heap)
 {
     ul_tight_state *state = ul_tight_state_of(heap->base.allocator);
     state->high_water = ul_max(state->high_water, ul_reserved_bytes(heap->base.allocator));
-    heap->grown_at = heap->learner.clock;
     heap->keeps |= heap->robbed;
 }
 

@@ -1,7 +1,7 @@
 /* Moving into a layout, and leaving it. */
 #include "alloc/tight/tight.h"
 
-static ul_page_span hold(ul_layout *layout, const ul_block *block)
+ul_page_span ul_layout_hold(ul_layout *layout, const ul_block *block)
 {
     ul_page_span span = ul_pages_under(layout->segment, block->address, block->size);
     ul_bitmap_assign(&layout->held, span.first, span.end, true);
@@ -12,7 +12,7 @@ static ul_status settle(ul_tight_heap *heap)
 {
     ul_layout *layout = &heap->layout;
     for (const ul_slot *slot = layout->slots; slot < layout->end; slot++)
-        hold(layout, slot->block);
+        ul_layout_hold(layout, slot->block);
     const ul_bitmap *held = &layout->held;
     ul_page_span span = {0, 0};
     while ((span.first = ul_bitmap_find(held, span.end, held->size, true)) < held->size) {
@@ -32,7 +32,7 @@ static ul_status back_next_slot(ul_tight_heap *heap)
     if (ul_layout_served(layout) >= layout->moving_for)
         return settle(heap);
     const ul_block *block = layout->next->block;
-    return ul_tight_back(heap, layout->segment, hold(layout, block), block->size, false);
+    return ul_tight_back(heap, layout->segment, ul_layout_hold(layout, block), block->size, false);
 }
 
 ul_status ul_tight_follow_layout(ul_tight_heap *heap, uint64_t size, ul_block **out)

@@ -42,7 +42,7 @@ static ul_status find_or_grow(ul_tight_heap *heap, uint64_t size, ul_block **out
     if ((*out = ul_fit_find(&heap->free, size)))
         return UL_OK;
     uint64_t segment_size = ul_round_up(size, UL_PAGE_SIZE);
-    uint64_t wanted = ul_excess(segment_size, ul_tight_allowance(heap, size));
+    uint64_t wanted = ul_excess(segment_size, ul_tight_plan_growth(heap, size).allowance);
     UL_TRY(ul_tight_collect(heap, false, ul_tight_release_segments, &wanted));
     ul_status status = grow(heap, segment_size, out);
     if (status != UL_ERR_NO_DEVICE_MEMORY)

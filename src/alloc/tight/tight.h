@@ -9,9 +9,10 @@
 #include "alloc/tight/fit.h"
 #include "alloc/tight/layout.h"
 
-/* Both start again when the cache is emptied. */
+/* All start again when the cache is emptied. */
 typedef struct ul_tight_state {
     uint64_t high_water; /* Of reserved bytes. */
+    uint64_t most_in_use; /* At any growth. */
     uint64_t moved;      /* Bytes taken from one place to serve another, since a layout settled. */
 } ul_tight_state;
 
@@ -19,7 +20,7 @@ typedef struct ul_tight_heap {
     ul_heap base;
     ul_layout layout;
     ul_learner learner;
-    uint32_t grown_at; /* The learner's clock when the heap last needed the device. */
+    uint32_t moved_at; /* The learner's clock when the heap last moved its own memory, or 0. */
     bool robbed;       /* Another heap has taken idle memory from it. */
     bool keeps;        /* It needed that memory again, and now gives only under pressure. */
     ul_classes free;
@@ -51,8 +52,13 @@ static inline ul_page_span ul_pages_under(const ul_segment *segment, uint64_t ad
 
 /* ---- growth.c: when to take more from the device, and when to move what is idle. ---- */
 
-/* How many more bytes may be reserved for a block of `size` before idle memory has to move. */
-uint64_t ul_tight_allowance(const ul_tight_heap *heap, uint64_t size);
+typedef struct ul_growth {
+    uint64_t allowance; /* How many more bytes may be reserved before idle memory has to move. */
+    bool is_record;     /* More is in use than ever, so the job has not found its rhythm. */
+} ul_growth;
+
+/* For a block of `size` that the heap cannot serve from what it has. */
+ul_growth ul_tight_plan_growth(const ul_tight_heap *heap, uint64_t size);
 
 /* Takes memory from the heaps that can spare it, the others before `heap`, until `take` has
  * brought *wanted bytes to 0. */
@@ -96,6 +102,9 @@ ul_status ul_tight_follow_layout(ul_tight_heap *heap, uint64_t size, ul_block **
 
 /* Makes the live slots ordinary blocks. A heap without a layout is fine. */
 ul_status ul_tight_end_layout(ul_tight_heap *heap);
+
+/* Claims the pages under a slot, and returns them. */
+ul_page_span ul_layout_hold(ul_layout *layout, const ul_block *block);
 
 void ul_layout_clear(ul_layout *layout);
 
