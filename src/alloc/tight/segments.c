@@ -2,6 +2,15 @@
  * segment can move, by way of the device. */
 #include "alloc/tight/tight.h"
 
+#define SHARED_SEGMENT (32 * UL_MIB)
+
+/* Requests come in runs of one size, so a segment holds a whole number of this one. */
+static uint64_t segment_size_for(const ul_tight_heap *heap, uint64_t size)
+{
+    uint64_t copies = heap->base.large ? ul_max(SHARED_SEGMENT / size, 1) : 1;
+    return ul_round_up(copies * size, UL_PAGE_SIZE);
+}
+
 ul_status ul_tight_release_segments(ul_tight_heap *heap, uint64_t *wanted)
 {
     for (ul_segment *segment = heap->base.segments, *next; segment && *wanted; segment = next) {
@@ -41,7 +50,7 @@ static ul_status find_or_grow(ul_tight_heap *heap, uint64_t size, ul_block **out
 {
     if ((*out = ul_fit_find(&heap->free, size)))
         return UL_OK;
-    uint64_t segment_size = ul_round_up(size, UL_PAGE_SIZE);
+    uint64_t segment_size = segment_size_for(heap, size);
     uint64_t wanted = ul_excess(segment_size, ul_tight_plan_growth(heap, size).allowance);
     UL_TRY(ul_tight_collect(heap, false, ul_tight_release_segments, &wanted));
     ul_status status = grow(heap, segment_size, out);
@@ -53,7 +62,7 @@ static ul_status find_or_grow(ul_tight_heap *heap, uint64_t size, ul_block **out
         return UL_OK;
     wanted = UINT64_MAX;
     UL_TRY(ul_tight_collect(heap, true, ul_tight_release_segments, &wanted));
-    return grow(heap, segment_size, out);
+    return grow(heap, ul_round_up(size, UL_PAGE_SIZE), out);
 }
 
 ul_status ul_tight_obtain_segment(ul_tight_heap *heap, uint64_t size, ul_block **out)
