@@ -12,7 +12,8 @@ from typing import Any
 from bench import jobs, measure, workloads
 from bench.measure import Programs, print_head, print_row
 
-LOAD = "import pickle, sys, os; pickle.load(open(sys.argv[1], 'rb')); os._exit(0)"
+# At its fastest: with no garbage collection, and no tidying up at the exit.
+LOAD = "import gc, os, pickle, sys; gc.disable(); pickle.load(open(sys.argv[1], 'rb')); os._exit(0)"
 
 
 def _dress_as_pytorch(snapshot: Any) -> None:

@@ -61,7 +61,8 @@ target_client *target_attach(const rig *self, unsigned first_stream)
 {
     target_client *client = malloc(sizeof *client);
     if (client)
-        *client = (target_client){c10_blocks_create(self->script.ids.count), handles + first_stream};
+        *client =
+            (target_client){c10_blocks_create(self->script.ids.count), handles + first_stream};
     else
         must(ul_fail_host_memory());
     return client;
@@ -112,8 +113,8 @@ void target_stats(ul_stats *out)
     c10_stats(out);
 }
 
-static void add_segment(void *context, uint64_t address, uint64_t size, uintptr_t stream, bool large,
-                        bool expandable)
+static void add_segment(void *context, uint64_t address, uint64_t size, uintptr_t stream,
+                        bool large, bool expandable)
 {
     ul_memory_map *map = context;
     ul_segment_view segment = {address, size, .first_block = map->blocks.count, .large = large,
@@ -126,7 +127,9 @@ static void add_segment(void *context, uint64_t address, uint64_t size, uintptr_
 static void add_block(void *context, uint64_t size, bool allocated, bool active)
 {
     ul_memory_map *map = context;
-    ul_block_state state = allocated ? UL_BLOCK_ALLOCATED : active ? UL_BLOCK_PENDING : UL_BLOCK_FREE;
+    ul_block_state state = allocated ? UL_BLOCK_ALLOCATED
+                           : active  ? UL_BLOCK_PENDING
+                                     : UL_BLOCK_FREE;
     map->segments.items[map->segments.count - 1].block_count++;
     must(UL_PUSH(map->blocks, (ul_block_view){.size = size, .state = state}));
 }

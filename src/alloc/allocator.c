@@ -44,7 +44,7 @@ static ul_status find_stream_heap(ul_allocator *allocator, ul_stream *stream, bo
     ul_heap heap = {.allocator = allocator, .stream = stream};
     /* The small heap comes first, and tells ul_free() the stream's lane. */
     if (!heaps[false]) {
-        if (allocator->policy->lane_per_stream && allocator->heaps.count)
+        if (allocator->heaps.count)
             UL_TRY(add_lane(allocator));
         heap.lane = allocator->lanes[allocator->lane_count - 1];
         UL_TRY(add_heap(allocator, heap, out));
@@ -119,8 +119,12 @@ static void adopt_settings(ul_allocator *allocator, const ul_settings *settings)
     /* PyTorch's rules for sizes are the torch policy's alone. */
     if (allocator->policy->kind != UL_POLICY_TORCH) {
         allocator->settings.max_split_size = UL_NO_MAX_SPLIT;
+        allocator->settings.garbage_collection_threshold = 0;
+        allocator->settings.expandable_segments = false;
         memset(allocator->settings.divisions, 0, sizeof settings->divisions);
     }
+    allocator->spans_streams = allocator->settings.max_split_size != UL_NO_MAX_SPLIT ||
+                               allocator->settings.garbage_collection_threshold > 0;
     allocator->rounds_by_division = false;
     for (size_t slot = 0; slot < UL_DIVISION_SLOTS; slot++)
         allocator->rounds_by_division |= allocator->settings.divisions[slot] > 1;

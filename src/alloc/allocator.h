@@ -1,6 +1,6 @@
 /* The allocator's state, and how it is locked.
  *
- * A lane is a lock and what it guards: some heaps, their live blocks and a share of the
+ * A lane is a lock and what it guards: one stream's heaps, their live blocks and a share of the
  * counters. A request that the cache can serve locks one lane and nothing else. Everything else
  * locks all: the allocator's mutex, then every lane. So any one lane's lock is enough to read
  * what only changes under all of them. */
@@ -40,7 +40,8 @@ struct ul_allocator {
     void *policy_state;
     ul_settings settings;
     bool rounds_by_division;
-    bool may_page; /* Whether the tight policy uses virtual memory. */
+    bool spans_streams; /* A setting counts across streams, so every request locks all. */
+    bool may_page;      /* Whether the tight policy uses virtual memory. */
     uint64_t limit;
     ul_pending pending;
     ul_history history;

@@ -8,9 +8,8 @@
 
 typedef struct ul_policy_ops {
     ul_policy kind;
-    bool lane_per_stream; /* Whether streams can be served apart from each other. */
-    size_t state_size;    /* Of its part of the allocator, which starts as zeros. */
-    size_t heap_size;     /* Of its heap, which begins with a ul_heap and is otherwise zeros. */
+    size_t state_size; /* Of its part of the allocator, which starts as zeros. */
+    size_t heap_size;  /* Of its heap, which begins with a ul_heap and is otherwise zeros. */
 
     /* The following two run with only the heap's lane locked, and never reach the device. */
 

@@ -21,8 +21,7 @@ static int64_t count_split(ul_heap *heap, const ul_block *block, int64_t sign)
            ul_tally_move(tally, heap->large, UL_INACTIVE_SPLIT_BYTES, sign * bytes);
 }
 
-UL_INLINE int64_t become_allocated(ul_allocator *allocator, ul_heap *heap, ul_block *block,
-                                   uint64_t requested)
+UL_INLINE int64_t become_allocated(ul_heap *heap, ul_block *block, uint64_t requested)
 {
     ul_lane *lane = heap->lane;
     size_t row = heap->large;
@@ -36,16 +35,11 @@ UL_INLINE int64_t become_allocated(ul_allocator *allocator, ul_heap *heap, ul_bl
                    ul_tally_raise(&lane->tally, row, UL_REQUESTED_BYTES, requested);
     if (!block->segment->page_size)
         room |= count_split(heap, block, -1);
-    /* A policy with oversize blocks has one lane, whose lock therefore covers this. */
-    if (UL_UNLIKELY(size >= allocator->settings.max_split_size)) {
-        block->oversize = true;
-        ul_stat_move(&allocator->stats.oversize_allocations, 1);
-    }
     ul_table_insert(&lane->table, block);
     return room;
 }
 
-UL_INLINE void become_freed(ul_allocator *allocator, ul_heap *heap, ul_block **link)
+UL_INLINE void become_freed(ul_heap *heap, ul_block **link)
 {
     ul_block *block = *link;
     ul_lane *lane = heap->lane;
@@ -55,10 +49,6 @@ UL_INLINE void become_freed(ul_allocator *allocator, ul_heap *heap, ul_block **l
     heap->allocated_bytes -= size;
     ul_tally_lower(&lane->tally, row, UL_ALLOCATION, 1);
     ul_tally_lower(&lane->tally, row, UL_ALLOCATED_BYTES, size);
-    if (UL_UNLIKELY(block->oversize)) {
-        block->oversize = false;
-        ul_stat_move(&allocator->stats.oversize_allocations, -1);
-    }
 }
 
 /* The counters move before the policy merges the block, so by the block's own size. */
@@ -84,8 +74,10 @@ static void record(ul_allocator *allocator, ul_action action, const ul_block *bl
 void ul_block_commit(ul_allocator *allocator, ul_block *block, uint64_t requested)
 {
     ul_heap *heap = block->segment->heap;
-    if (become_allocated(allocator, heap, block, requested) < 0)
+    if (become_allocated(heap, block, requested) < 0)
         ul_lane_settle(allocator, heap->lane);
+    block->oversize = block->size >= allocator->settings.max_split_size;
+    ul_stat_move(&allocator->stats.oversize_allocations, block->oversize);
     record(allocator, UL_ACTION_ALLOC, block);
 }
 
@@ -172,7 +164,8 @@ ul_status ul_alloc(ul_allocator *allocator, uint64_t size, ul_stream *stream, vo
     ul_lane *lane = heap->lane;
     ul_lane_lock(allocator, lane);
     ul_block *block = NULL;
-    if (!UL_UNLIKELY(allocator->pending.count | allocator->history.limit | lane->unsettled)) {
+    if (!UL_UNLIKELY(allocator->pending.count | allocator->history.limit | lane->unsettled |
+                     allocator->spans_streams)) {
         uint64_t rounded = allocator->rounds_by_division
                                ? ul_rounded_size(&allocator->settings, size)
                                : ul_round_up(size, UL_BLOCK_UNIT);
@@ -183,7 +176,7 @@ ul_status ul_alloc(ul_allocator *allocator, uint64_t size, ul_stream *stream, vo
         return alloc_locking_all(allocator, size, stream, out, NULL);
     }
     *out = ul_pointer(block->address);
-    leave_lane(allocator, lane, become_allocated(allocator, heap, block, size));
+    leave_lane(allocator, lane, become_allocated(heap, block, size));
     return UL_OK;
 }
 
@@ -227,7 +220,9 @@ static ul_status free_block(ul_allocator *allocator, const void *pointer, ul_str
     UL_TRY(ul_pending_record_events(allocator, block));
     ul_heap *heap = block->segment->heap;
     record(allocator, UL_ACTION_FREE_REQUESTED, block);
-    become_freed(allocator, heap, ul_table_find(&heap->lane->table, block->address));
+    become_freed(heap, ul_table_find(&heap->lane->table, block->address));
+    ul_stat_move(&allocator->stats.oversize_allocations, -(int64_t)block->oversize);
+    block->oversize = false;
     if (block->shared)
         ul_pending_enqueue(allocator, block);
     else
@@ -242,13 +237,15 @@ UL_INLINE bool free_in_lane(ul_allocator *allocator, ul_lane *lane, const void *
     ul_lane_lock(allocator, lane);
     ul_block **link = ul_table_find(&lane->table, (uintptr_t)pointer);
     ul_block *block = *link;
-    if (UL_UNLIKELY(!block || (allocator->history.limit | lane->unsettled | block->shared) ||
-                    (stream && stream != block->segment->heap->stream))) {
+    if (UL_UNLIKELY(
+            !block ||
+            (allocator->history.limit | lane->unsettled | block->shared | block->oversize) ||
+            (stream && stream != block->segment->heap->stream))) {
         ul_lane_unlock(lane);
         return false;
     }
     ul_heap *heap = block->segment->heap;
-    become_freed(allocator, heap, link);
+    become_freed(heap, link);
     leave_lane(allocator, lane, become_idle(allocator, heap, block));
     return true;
 }

@@ -83,6 +83,7 @@ static ul_status follow_alloc(follower *self, const ul_record *record, size_t ev
     if (unfreed != UINT32_MAX)
         block->block = unfreed;
     self->timeline->cues[event] = (ul_cue){block->block, 0, UL_CUE_ALLOC};
+    self->timeline->end_of_requests = event + 1;
     return ul_level_move(&self->requested, (int64_t)record->size);
 }
 
@@ -146,6 +147,8 @@ static ul_status follow(follower *self)
             UL_TRY(follow_free(self, record, event));
         else if (record->action == UL_ACTION_FREE_COMPLETED)
             UL_TRY(follow_completion(self, record, event));
+        else
+            UL_TRY(UL_PUSH(timeline->landmarks, event));
     }
     for (size_t i = 0; i < device->map.segments.count; i++) {
         const ul_segment_view *segment = &device->map.segments.items[i];

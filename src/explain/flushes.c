@@ -24,10 +24,9 @@ static ul_status measure(ul_timeline *timeline)
     const ul_device_snapshot *device = timeline->device;
     ul_level change = {0}, end = {0};
     bool maps = false;
-    for (size_t i = 0; i < device->records.count; i++) {
-        const ul_record *record = &device->records.items[i];
-        if (ul_is_growth(record) || ul_is_shrinking(record))
-            UL_TRY(ul_level_move(&change, change_by(record)));
+    for (size_t n = 0; n < timeline->landmarks.count; n++) {
+        const ul_record *record = &device->records.items[timeline->landmarks.items[n]];
+        UL_TRY(ul_level_move(&change, change_by(record)));
         maps |= record->action == UL_ACTION_SEGMENT_MAP;
     }
     for (size_t i = 0; i < device->map.segments.count; i++) {
@@ -47,8 +46,8 @@ static void find_direction(ul_timeline *timeline)
     const ul_device_snapshot *device = timeline->device;
     uint64_t previous = 0, low = UINT64_MAX, high = 0;
     int64_t votes_down = 0;
-    for (size_t i = 0; i < device->records.count; i++) {
-        const ul_record *record = &device->records.items[i];
+    for (size_t n = 0; n < timeline->landmarks.count; n++) {
+        const ul_record *record = &device->records.items[timeline->landmarks.items[n]];
         if (record->action != UL_ACTION_SEGMENT_ALLOC && record->action != UL_ACTION_SEGMENT_FREE)
             continue;
         low = ul_min(low, record->address);
@@ -80,24 +79,23 @@ static void find_capacity(ul_timeline *timeline)
 {
     const ul_device_snapshot *device = timeline->device;
     uint64_t reserved = timeline->start_reserved;
-    size_t fatal = SIZE_MAX;
-    for (size_t i = 0; i < device->records.count; i++) {
+    size_t last = 0;
+    for (size_t n = 0; n < timeline->landmarks.count; n++) {
+        size_t i = timeline->landmarks.items[n];
         const ul_record *record = &device->records.items[i];
         reserved += (uint64_t)change_by(record);
-        if (record->action == UL_ACTION_ALLOC)
-            fatal = SIZE_MAX;
         if (record->action != UL_ACTION_OOM)
             continue;
-        timeline->cues[fatal = i].kind = UL_CUE_OOM;
+        timeline->cues[last = i].kind = UL_CUE_OOM;
         timeline->ooms++;
         bool full = record->address < growth_for(timeline, record->size);
         uint64_t seen = reserved + (full ? record->address : 0);
         timeline->capacity_is_exact = full && seen >= timeline->peak_reserved;
         timeline->capacity = ul_max(ul_max(seen, timeline->peak_reserved), UL_PAGE_SIZE);
     }
-    if (fatal != SIZE_MAX) {
-        timeline->cues[fatal].extra = 1;
-        timeline->fatal_request = device->records.items[fatal].size;
+    if (timeline->ooms && last >= timeline->end_of_requests) {
+        timeline->cues[last].extra = 1;
+        timeline->fatal_request = device->records.items[last].size;
     }
 }
 
@@ -188,7 +186,8 @@ ul_status ul_timeline_follow_segments(ul_timeline *timeline)
 
     const ul_device_snapshot *device = timeline->device;
     uint64_t reserved = timeline->start_reserved;
-    for (size_t i = 0, explained = 0; i < device->records.count; i++) {
+    for (size_t n = 0, explained = 0; n < timeline->landmarks.count; n++) {
+        size_t i = timeline->landmarks.items[n];
         const ul_record *record = &device->records.items[i];
         if (ul_is_growth(record)) {
             timeline->cues[i].kind = UL_CUE_GROWTH;

@@ -17,19 +17,20 @@ ul_status ul_level_move(ul_level *level, int64_t change)
     return UL_OK;
 }
 
-static size_t count_requests(const ul_device_snapshot *device)
+/* 0 if it has only the marks of earlier snapshots. */
+static size_t history_length(const ul_device_snapshot *device)
 {
-    size_t count = 0;
     for (size_t i = 0; i < device->records.count; i++)
-        count += device->records.items[i].action != UL_ACTION_SNAPSHOT;
-    return count;
+        if (device->records.items[i].action != UL_ACTION_SNAPSHOT)
+            return device->records.count;
+    return 0;
 }
 
 static ul_status refuse_device(const ul_snapshot *snapshot, uint32_t index)
 {
     char list[128] = "";
     for (size_t i = 0; i < snapshot->devices.count; i++)
-        if (count_requests(&snapshot->devices.items[i]))
+        if (history_length(&snapshot->devices.items[i]))
             snprintf(list + strlen(list), sizeof list - strlen(list), "%s%" PRIu32,
                      *list ? ", " : "", snapshot->devices.items[i].index);
     return ul_fail(UL_ERR_INVALID_ARGUMENT,
@@ -54,7 +55,7 @@ static ul_status choose_device(ul_timeline *timeline, uint32_t index)
     size_t most = 0;
     for (size_t i = 0; i < snapshot->devices.count; i++) {
         const ul_device_snapshot *device = &snapshot->devices.items[i];
-        size_t count = count_requests(device);
+        size_t count = history_length(device);
         if (index == UL_BUSIEST_DEVICE ? count > most : count && device->index == index)
             timeline->device = device;
         most = ul_max(most, count);
@@ -81,6 +82,7 @@ ul_status ul_timeline_build(const ul_snapshot *snapshot, uint32_t device, ul_tim
 void ul_timeline_clear(ul_timeline *timeline)
 {
     free(timeline->cues);
+    free(timeline->landmarks.items);
     free(timeline->pools.items);
     free(timeline->older.items);
     ul_memory_map_clear(&timeline->start);

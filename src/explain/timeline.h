@@ -47,6 +47,8 @@ typedef struct ul_timeline {
     const ul_device_snapshot *device;
     ul_cue *cues;
     uint32_t block_count;
+    size_t end_of_requests;     /* The event after the last allocation. */
+    UL_ARRAY(size_t) landmarks; /* The events that are not about a block. */
     UL_ARRAY(ul_pool_id) pools; /* Pool n is item n - 1. */
     ul_settings settings;       /* As recorded, and as the events show. */
 

@@ -9,7 +9,7 @@
 #define MAX_NESTING 256
 #define MAX_STACK ((size_t)1 << 25) /* PyTorch's C++ pickler puts a whole history there. */
 #define MAX_MEMO_GAP 65536
-#define LONGEST_FIXED_OP 16
+#define LOOKAHEAD 16
 
 typedef struct machine {
     ul_input *input;
@@ -20,6 +20,8 @@ typedef struct machine {
     UL_ARRAY(uint32_t) memo;
     size_t marks[MAX_NESTING], mark_count;
     uint64_t op_offset;
+    uint64_t short_op; /* The length and bytes of the latest very short string, which recurs. */
+    ul_value short_string;
     bool stopped;
     bool worded; /* The error's message is a whole one already. */
 } machine;
@@ -204,6 +206,10 @@ static ul_status push_string(machine *self, size_t length_size)
     ul_value value;
     UL_TRY(read_counted(self, length_size, &bytes, &length));
     UL_TRY(ul_values_string(self->values, bytes, length, &value));
+    if (length < 7) {
+        self->short_op = little_endian(bytes, length) << 8 | length;
+        self->short_string = value;
+    }
     return push(self, value);
 }
 
@@ -355,55 +361,99 @@ static ul_status execute(machine *self, int opcode)
     /* clang-format on */
 }
 
-/* Most of a snapshot is a few opcodes that only push. This runs them from registers, and stops
- * before any other, and before any case that needs a check or more room. */
+/* ---- Most of a snapshot is a few opcodes that only push. These functions run them from
+ * registers, and stop before any case that needs a check or more room. ---- */
+
+typedef struct sprinter {
+    const uint8_t *at;
+    ul_value *top;
+    uint32_t *memo;
+    size_t memo_count;
+} sprinter;
+
+UL_INLINE uint64_t argument(const sprinter *run, size_t skip, size_t size)
+{
+    uint64_t bytes;
+    memcpy(&bytes, run->at + skip, sizeof bytes);
+    return le64toh(bytes) & ~(UINT64_MAX << (8 * size));
+}
+
+UL_INLINE bool yield(sprinter *run, ul_value value, size_t op_size)
+{
+    *run->top++ = value;
+    run->at += op_size;
+    return true;
+}
+
+UL_INLINE bool sprint_get(sprinter *run, size_t size)
+{
+    _Static_assert((UL_TAG_STRING | 1) == UL_TAG_CONTAINER, "one test finds both");
+    uint64_t index = argument(run, 1, size);
+    return index < run->memo_count && (ul_value_tag(run->memo[index]) | 1) == UL_TAG_CONTAINER &&
+           yield(run, run->memo[index], 1 + size);
+}
+
+UL_INLINE bool sprint_container(sprinter *run, ul_values *values, unsigned kind)
+{
+    ul_value value;
+    return values->containers.count < values->containers.capacity &&
+           ul_values_container(values, kind, &value) == UL_OK && yield(run, value, 1);
+}
+
+UL_INLINE bool sprint_step(machine *self, sprinter *run)
+{
+    size_t size = run->at[1];
+    switch (*run->at) {
+    case PICKLE_BINGET:
+        return sprint_get(run, 1);
+    case PICKLE_BININT1:
+        return yield(run, ul_value_make(UL_TAG_INTEGER, size), 2);
+    case PICKLE_BININT2:
+        return yield(run, ul_value_make(UL_TAG_INTEGER, argument(run, 1, 2)), 3);
+    case PICKLE_BININT:
+        return run->at[4] < 0x80 &&
+               yield(run, ul_value_make(UL_TAG_INTEGER, argument(run, 1, 4)), 5);
+    case PICKLE_LONG1:
+        return size < 8 && run->at[1 + size] < 0x80 &&
+               yield(run, ul_value_make(UL_TAG_INTEGER, argument(run, 2, size)), 2 + size);
+    case PICKLE_SHORT_BINUNICODE:
+        return size < 7 && argument(run, 1, 1 + size) == self->short_op &&
+               yield(run, self->short_string, 2 + size);
+    case PICKLE_EMPTY_LIST:
+        return sprint_container(run, self->values, UL_KIND_LIST);
+    case PICKLE_EMPTY_DICT:
+        return sprint_container(run, self->values, UL_KIND_DICT);
+    case PICKLE_MARK:
+        if (self->mark_count == MAX_NESTING)
+            return false;
+        self->marks[self->mark_count++] = (size_t)(run->top - self->stack.items);
+        break;
+    case PICKLE_MEMOIZE:
+        if (run->top == self->stack.items || run->top[-1] > UINT32_MAX)
+            return false;
+        run->memo[run->memo_count++] = (uint32_t)run->top[-1];
+        break;
+    default:
+        return false;
+    }
+    run->at++;
+    return true;
+}
+
 static void sprint(machine *self)
 {
-    const uint8_t *at = self->input->at;
-    size_t count = self->stack.count, memo_count = self->memo.count;
-    ul_value *stack = self->stack.items;
-    uint32_t *memo = self->memo.items;
+    sprinter run = {self->input->at, self->stack.items + self->stack.count, self->memo.items,
+                    self->memo.count};
     /* Every opcode takes a byte or more, and pushes and remembers one value at most. */
-    size_t span = ul_min(
-        ul_excess(ul_input_at_hand(self->input), LONGEST_FIXED_OP),
-        ul_min(ul_min(self->stack.capacity, MAX_STACK) - count, self->memo.capacity - memo_count));
-    for (const uint8_t *end = at + span; at < end;) {
-        uint32_t word;
-        uint64_t wide;
-        memcpy(&word, at + 1, sizeof word);
-        if (*at == PICKLE_LONG_BINGET || *at == PICKLE_BINGET) {
-            bool narrow = *at == PICKLE_BINGET;
-            word = narrow ? at[1] : le32toh(word);
-            ul_tag tag = word < memo_count ? ul_value_tag(memo[word]) : UL_TAG_ABSENT;
-            if (tag != UL_TAG_STRING && tag != UL_TAG_CONTAINER)
-                break;
-            stack[count++] = memo[word];
-            at += narrow ? 2 : 5;
-        } else if (*at == PICKLE_MEMOIZE && count && stack[count - 1] <= UINT32_MAX) {
-            memo[memo_count++] = (uint32_t)stack[count - 1];
-            at++;
-        } else if (*at == PICKLE_LONG1 && at[1] < 8 && at[1] && at[1 + at[1]] < 0x80) {
-            memcpy(&wide, at + 2, sizeof wide);
-            wide = le64toh(wide) & ~(UINT64_MAX << (8 * at[1]));
-            stack[count++] = ul_value_make(UL_TAG_INTEGER, wide);
-            at += 2 + at[1];
-        } else if (*at == PICKLE_BININT1) {
-            stack[count++] = ul_value_make(UL_TAG_INTEGER, at[1]);
-            at += 2;
-        } else if (*at == PICKLE_BININT) {
-            word = le32toh(word);
-            stack[count++] = ul_value_make(UL_TAG_INTEGER, (uint64_t)(int32_t)word);
-            at += 5;
-        } else if (*at == PICKLE_MARK && self->mark_count < MAX_NESTING) {
-            self->marks[self->mark_count++] = count;
-            at++;
-        } else {
-            break;
-        }
-    }
-    self->input->at = at;
-    self->stack.count = count;
-    self->memo.count = memo_count;
+    size_t room = ul_min(ul_min(self->stack.capacity, MAX_STACK) - self->stack.count,
+                         self->memo.capacity - self->memo.count);
+    const uint8_t *end = run.at + ul_min(ul_excess(ul_input_at_hand(self->input), LOOKAHEAD), room);
+    while (run.at < end &&
+           (*run.at == PICKLE_LONG_BINGET ? sprint_get(&run, 4) : sprint_step(self, &run)))
+        continue;
+    self->input->at = run.at;
+    self->stack.count = (size_t)(run.top - self->stack.items);
+    self->memo.count = run.memo_count;
 }
 
 static ul_status run(machine *self)
@@ -423,7 +473,11 @@ static ul_status run(machine *self)
 ul_status ul_pickle_load(ul_input *input, ul_values *values, ul_pickle_digest *digest,
                          void *context, ul_value *root)
 {
-    machine self = {.input = input, .values = values, .digest = digest, .context = context};
+    machine self = {.input = input,
+                    .values = values,
+                    .digest = digest,
+                    .context = context,
+                    .short_op = UINT64_MAX};
     ul_status status = run(&self);
     if (status == UL_OK)
         *root = self.stack.items[self.stack.count - 1];

@@ -128,6 +128,16 @@ static ul_status stack_of(ul_snapshot_reader *reader, ul_value frames, uint32_t 
     return UL_OK;
 }
 
+/* Nearly every number of an event passes here. */
+UL_INLINE ul_status read_number(const ul_snapshot_reader *reader, const ul_value *fields,
+                                ul_word key, uint64_t highest, uint64_t *out)
+{
+    *out = ul_value_payload(fields[key]);
+    if (ul_value_tag(fields[key]) == UL_TAG_INTEGER && *out <= ul_min(highest, INT64_MAX >> 3))
+        return UL_OK;
+    return ul_snapshot_number(reader, fields, key, highest, out);
+}
+
 static ul_status read_event(ul_snapshot_reader *reader, const ul_value *fields, ul_record *record)
 {
     /* An action from a later PyTorch is kept as one that changes nothing. */
@@ -136,16 +146,19 @@ static ul_status read_event(ul_snapshot_reader *reader, const ul_value *fields, 
     if (record->action == UL_ACTION_OOM) {
         ul_value_unsigned(&reader->values, fields[UL_WORD_device_free], &record->address);
         record->address = ul_min(record->address, UL_SNAPSHOT_MAX_BYTES);
-        UL_TRY(ul_snapshot_number(reader, fields, UL_WORD_size, INT64_MAX, &record->size));
+        UL_TRY(read_number(reader, fields, UL_WORD_size, INT64_MAX, &record->size));
     } else if (record->action != UL_ACTION_SNAPSHOT) {
-        UL_TRY(ul_snapshot_number(reader, fields, UL_WORD_addr, MAX_ADDRESS, &record->address));
-        UL_TRY(
-            ul_snapshot_number(reader, fields, UL_WORD_size, UL_SNAPSHOT_MAX_BYTES, &record->size));
+        UL_TRY(read_number(reader, fields, UL_WORD_addr, MAX_ADDRESS, &record->address));
+        UL_TRY(read_number(reader, fields, UL_WORD_size, UL_SNAPSHOT_MAX_BYTES, &record->size));
     }
     uint64_t time_us = 0;
     ul_value_unsigned(&reader->values, fields[UL_WORD_time_us], &time_us);
     record->time_us = (int64_t)time_us;
-    UL_TRY(ul_snapshot_stream(reader, fields[UL_WORD_stream], &record->stream));
+    if (reader->records.count && fields[UL_WORD_stream] == reader->latest_stream)
+        record->stream = reader->records.items[reader->records.count - 1].stream;
+    else
+        UL_TRY(ul_snapshot_stream(reader, fields[UL_WORD_stream], &record->stream));
+    reader->latest_stream = fields[UL_WORD_stream];
     return stack_of(reader, fields[UL_WORD_frames], &record->stack);
 }
 

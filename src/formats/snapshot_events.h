@@ -16,7 +16,8 @@ typedef struct ul_snapshot_reader {
     UL_ARRAY(ul_frame) frames;   /* Each different one, once. */
     UL_ARRAY(uint32_t) members;  /* Which of those the snapshot's frames are. */
     ul_map frame_of_hash, stack_of_hash, stream_of_handle;
-    uint64_t budget; /* Of events and blocks, which shared lists could otherwise multiply. */
+    ul_value latest_stream; /* That of the latest record. */
+    uint64_t budget;        /* Of events and blocks, which shared lists could otherwise multiply. */
 } ul_snapshot_reader;
 
 /* Its context is the reader. */

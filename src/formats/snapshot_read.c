@@ -65,7 +65,7 @@ static ul_status read_block(reader *self, ul_value item, uint64_t address, ul_bl
     *out = (ul_block_view){.address = address};
     UL_TRY(ul_snapshot_number(self, block.of, UL_WORD_size, UL_SNAPSHOT_MAX_BYTES, &out->size));
     uint64_t state = ul_value_word(block.of[UL_WORD_state]);
-    if (state == UINT64_MAX)
+    if (ul_value_tag(block.of[UL_WORD_state]) != UL_TAG_STRING)
         return ul_fail(UL_ERR_FORMAT, "a block has no 'state'");
     if (state == UL_WORD_inactive)
         return UL_OK;

@@ -82,10 +82,11 @@ static inline uint64_t ul_value_payload(ul_value value)
     return value >> 3;
 }
 
-/* The string's number; UINT64_MAX for any other value. */
+/* The string's number; for any other value, one far above that of any string. */
 static inline uint64_t ul_value_word(ul_value value)
 {
-    return ul_value_tag(value) == UL_TAG_STRING ? ul_value_payload(value) : UINT64_MAX;
+    value ^= UL_TAG_STRING;
+    return value >> 3 | value << 61;
 }
 
 /* NULL for any other value. */
@@ -116,9 +117,11 @@ static inline ul_items ul_items_of(const ul_values *values, const ul_container *
 /* Sets fields[word] to the dict's value for that key, for the first `count` words. */
 static inline void ul_items_spread(ul_items dict, ul_value *fields, size_t count)
 {
-    for (size_t i = 0; i + 1 < dict.count; i += 2)
-        if (ul_value_word(dict.items[i]) < count)
-            fields[ul_value_word(dict.items[i])] = dict.items[i + 1];
+    for (size_t i = 0; i + 1 < dict.count; i += 2) {
+        uint64_t word = ul_value_word(dict.items[i]);
+        if (word < count)
+            fields[word] = dict.items[i + 1];
+    }
 }
 
 ul_status ul_values_too_many(void);

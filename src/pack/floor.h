@@ -22,7 +22,8 @@ static inline uint64_t ul_floor_first_fit(const ul_floor *floor, const ul_buffer
     uint64_t offset = 0;
     const ul_placed *at = floor->placed, *end = at + floor->count;
     for (; at < end && at->offset < offset + buffer->size; at++) {
-        uint32_t ahead = at->start - buffer->start + (at->start < buffer->start ? floor->period : 0);
+        uint32_t ahead =
+            at->start - buffer->start + (at->start < buffer->start ? floor->period : 0);
         bool live_together = (ahead < buffer->length) | (floor->period - ahead < at->length);
         offset = ul_max(offset, live_together ? at->end : 0);
     }

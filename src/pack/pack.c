@@ -80,7 +80,8 @@ static void try_order(packer *self, order by, uint64_t *best)
     for (size_t i = 0; i < self->count; i++) {
         self->queue[i] = rank(&self->buffers[i], i, by);
         if (self->buffers[i].fixed)
-            ul_floor_place(&self->floor, &self->buffers[i], self->queue[i].offset = self->buffers[i].offset);
+            ul_floor_place(&self->floor, &self->buffers[i],
+                           self->queue[i].offset = self->buffers[i].offset);
     }
     for (size_t i = 0; i < self->giants.count; i++) {
         candidate *giant = &self->queue[self->giants.items[i].index];
@@ -123,8 +124,8 @@ ul_status ul_pack(ul_buffer *buffers, size_t count, uint32_t period, uint64_t go
     packer self = {.buffers = buffers, .count = count, .floor.period = period};
     self.floor.placed = calloc(count + 1, sizeof *self.floor.placed);
     self.queue = calloc(count + 1, sizeof *self.queue);
-    ul_status status =
-        self.floor.placed && self.queue ? search(&self, good_enough, height) : ul_fail_host_memory();
+    ul_status status = self.floor.placed && self.queue ? search(&self, good_enough, height)
+                                                       : ul_fail_host_memory();
     free(self.floor.placed);
     free(self.queue);
     return status;

@@ -103,7 +103,8 @@ static ul_status pack(draft *plan)
         plan->buffers[i] =
             (ul_buffer){.size = request->size, .start = i, .length = request->lifetime};
         if (plan->layout.slots[i].block)
-            plan->buffers[i] = (ul_buffer){.size = WALL, .offset = OUT_OF_THE_WAY, .length = 1, .fixed = true};
+            plan->buffers[i] =
+                (ul_buffer){.size = WALL, .offset = OUT_OF_THE_WAY, .length = 1, .fixed = true};
     }
     for (size_t i = 0; i < walls; i++)
         plan->buffers[plan->count + i] = (ul_buffer){.size = WALL,
@@ -134,8 +135,9 @@ static ul_status leave_the_row(draft *plan)
             buffer->offset += home->address - home->offset;
         else
             return UL_ERR_NO_DEVICE_MEMORY;
-        UL_TRY(ul_bitmap_reserve(&plan->layout.held,
-                                 ul_pages_under(plan->layout.segment, buffer->offset, buffer->size).end));
+        UL_TRY(ul_bitmap_reserve(
+            &plan->layout.held,
+            ul_pages_under(plan->layout.segment, buffer->offset, buffer->size).end));
     }
     return UL_OK;
 }

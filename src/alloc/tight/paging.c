@@ -58,7 +58,8 @@ static ul_status gather(ul_tight_heap *heap, size_t count, uint64_t size, bool p
 {
     ul_allocator *allocator = heap->base.allocator;
     ul_growth growth = ul_tight_plan_growth(heap, size);
-    UL_TRY(move_pages(heap, ul_excess(count, growth.allowance / UL_PAGE_SIZE), pressed || growth.is_record));
+    UL_TRY(move_pages(heap, ul_excess(count, growth.allowance / UL_PAGE_SIZE),
+                      pressed || growth.is_record));
     UL_TRY(create_pages(allocator, count));
     UL_TRY(move_pages(heap, count, pressed));
     if (allocator->loose_pages.count < count)

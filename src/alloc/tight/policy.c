@@ -102,7 +102,6 @@ static void tight_clear_heap(ul_heap *base)
 
 const ul_policy_ops ul_tight_policy = {
     .kind = UL_POLICY_TIGHT,
-    .lane_per_stream = true,
     .state_size = sizeof(ul_tight_state),
     .heap_size = sizeof(ul_tight_heap),
     .take = tight_take,

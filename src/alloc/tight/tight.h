@@ -1,4 +1,4 @@
-/* The tight policy, as docs/policies.md describes it. Each stream has a lane of its own.
+/* The tight policy, as docs/policies.md describes it.
  *
  * With virtual memory a heap's segments are large ranges of addresses. Blocks are cut from them
  * with no regard to what is mapped, and pages are brought to where the blocks are. */
@@ -11,9 +11,9 @@
 
 /* All start again when the cache is emptied. */
 typedef struct ul_tight_state {
-    uint64_t high_water; /* Of reserved bytes. */
+    uint64_t high_water;  /* Of reserved bytes. */
     uint64_t most_in_use; /* At any growth. */
-    uint64_t moved;      /* Bytes taken from one place to serve another, since a layout settled. */
+    uint64_t moved;       /* Bytes taken from one place to serve another, since a layout settled. */
 } ul_tight_state;
 
 typedef struct ul_tight_heap {

@@ -1,5 +1,5 @@
 /* The torch policy: the decisions of PyTorch 2.10's CUDA caching allocator, as docs/policies.md
- * states them. All its streams share one lane, because its decisions span streams. */
+ * states them. */
 #ifndef UL_ALLOC_TORCH_TORCH_H
 #define UL_ALLOC_TORCH_TORCH_H
 
