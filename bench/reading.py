@@ -61,9 +61,13 @@ def reading(programs: Programs, snapshot: Path | None) -> None:
             "replay, both": replay,
         }
         title = f"Reading {path.name}, {path.stat().st_size / 1e6:.0f} MB"
-        times = measure.interleaved({key: partial(_seconds, each) for key, each in commands.items()})
+        times = measure.interleaved(
+            {key: partial(_seconds, each) for key, each in commands.items()}
+        )
         peaks = {name: _peak_mib(command) for name, command in commands.items()}
     print_head(title, "program", "seconds", "ratio", "peak MiB", "ratio")
     for name in commands:
         faster, smaller = times["pickle.load"] / times[name], peaks["pickle.load"] / peaks[name]
-        print_row(name, f"{times[name]:.2f}", f"{faster:.1f}x", f"{peaks[name]:.0f}", f"{smaller:.1f}x")
+        print_row(
+            name, f"{times[name]:.2f}", f"{faster:.1f}x", f"{peaks[name]:.0f}", f"{smaller:.1f}x"
+        )

@@ -38,7 +38,9 @@ def waste(programs: Programs, histories: Sequence[Path]) -> None:
     print_head("Waste", "job", "steps repeat", "peak MiB", *COLUMNS, "tight fits 1% over")
     for job in _jobs(programs, histories):
         results = [
-            measure.timed(programs.allocator(name), workloads.text([ROOMY, f"conf {conf}"], job.lines))
+            measure.timed(
+                programs.allocator(name), workloads.text([ROOMY, f"conf {conf}"], job.lines)
+            )
             for name, conf in COLUMNS.values()
         ]
         peak = results[0]["peak_requested"]

@@ -1,0 +1,149 @@
+#include "support.h"
+
+#define LAYERS 24
+
+/* Gradients outlive the activations between them, and then one request needs all their room. */
+static void train_one_step(const bench *self, uint64_t scale)
+{
+    void *activations[LAYERS], *gradients[LAYERS];
+    for (size_t i = 0; i < LAYERS; i++)
+        activations[i] = take(self, scale * (50 + i), 0);
+    for (size_t i = LAYERS; i-- > 0;) {
+        gradients[i] = take(self, scale * (i % 2 ? 40 : 7), 0);
+        drop(self, activations[i]);
+    }
+    drop(self, take(self, scale * 950, 0));
+    for (size_t i = 0; i < LAYERS; i++)
+        drop(self, gradients[i]);
+}
+
+static uint64_t calls_in_steps(const bench *self, int steps, uint64_t scale)
+{
+    uint64_t before = self->allocator->driver_calls;
+    while (steps--)
+        train_one_step(self, scale);
+    return self->allocator->driver_calls - before;
+}
+
+static double overhead(const bench *self)
+{
+    ul_stats stats = stats_of(self);
+    return (double)stats.reserved_bytes.all.peak / (double)stats.requested_bytes.all.peak - 1;
+}
+
+static void a_repeating_step_needs_no_driver_call_from_the_fifth_on(void **state)
+{
+    bench self = open_bench(&TIGHT, 80 * UL_GIB);
+    calls_in_steps(&self, 1, 4000000);
+    assert_true(calls_in_steps(&self, 1, 4000000) > 0); /* Best fit alone does not settle. */
+    calls_in_steps(&self, 2, 4000000);
+    assert_int_equal(calls_in_steps(&self, 16, 4000000), 0);
+    assert_true(overhead(&self) < 0.01);
+    close_bench(&self);
+}
+
+static void a_new_step_is_learned_after_the_old(void **state)
+{
+    bench self = open_bench(&TIGHT, 80 * UL_GIB);
+    for (uint64_t scale = 3000000; scale < 6000000; scale += 1000000) {
+        calls_in_steps(&self, 4, scale);
+        assert_int_equal(calls_in_steps(&self, 20, scale), 0);
+    }
+    assert_true(overhead(&self) < 0.01);
+    close_bench(&self);
+}
+
+static void a_step_made_of_repeating_parts_is_learned_whole(void **state)
+{
+    bench self = open_bench(&TIGHT, 80 * UL_GIB);
+    uint64_t settled = 0;
+    for (int step = 1; step <= 12; step++) {
+        calls_in_steps(&self, 5, 4000000);
+        calls_in_steps(&self, 1, 3000000);
+        settled = step == 4 ? self.allocator->driver_calls : settled;
+    }
+    assert_int_equal(self.allocator->driver_calls, settled);
+    close_bench(&self);
+}
+
+static void a_job_that_never_repeats_grows_instead_of_moving_for_ever(void **state)
+{
+    bench self = open_bench(&TIGHT, 80 * UL_GIB);
+    uint64_t late_calls = 0;
+    for (uint64_t step = 0; step < 200; step++)
+        late_calls += calls_in_steps(&self, 1, 4000000 - 10 * step) * (step >= 100);
+    assert_int_equal(late_calls, 0);
+    close_bench(&self);
+}
+
+static void slack_trades_memory_for_driver_calls(void **state)
+{
+    bench self = open_bench(&(flavour){UL_POLICY_TIGHT, "tight_slack:1"}, 80 * UL_GIB);
+    calls_in_steps(&self, 1, 4000000);
+    assert_int_equal(stats_of(&self).num_device_free, 0);
+    assert_true(overhead(&self) > 0.01);
+    close_bench(&self);
+}
+
+static void no_page_is_stranded_by_gaps_size_class_or_stream(void **state)
+{
+    bench self = open_bench(&TIGHT, 200 * UL_MIB);
+    void *blocks[200];
+    for (size_t i = 0; i < 200; i++)
+        blocks[i] = i < 100 ? take(&self, UL_MIB, 1) : i < 150 ? take(&self, 2 * UL_MIB, 2) : NULL;
+    assert_true(is_refused(&self, 1));
+    for (size_t i = 0; i < 150; i++)
+        if (i < 100 ? i % 4 < 2 : i % 2)
+            drop(&self, blocks[i]);
+    take(&self, 100 * UL_MIB, 0);
+    assert_int_equal(stats_of(&self).requested_bytes.all.current, 200 * UL_MIB);
+    close_bench(&self);
+}
+
+static void a_layout_gives_its_idle_pages_up_under_pressure(void **state)
+{
+    bench self = open_bench(&TIGHT, 6 * UL_GIB);
+    calls_in_steps(&self, 4, 4000000);
+    assert_int_equal(calls_in_steps(&self, 1, 4000000), 0);
+    drop(&self, take(&self, 6 * UL_GIB, 1));
+    calls_in_steps(&self, 1, 4000000);
+    close_bench(&self);
+}
+
+static void the_last_resort_finds_room_in_a_page_that_is_in_use(void **state)
+{
+    bench self = open_bench(&TIGHT, 6 * UL_MIB);
+    void *blocks[6];
+    for (size_t i = 0; i < 6; i++)
+        blocks[i] = take(&self, UL_MIB, 0);
+    for (size_t i = 0; i < 3; i++)
+        drop(&self, blocks[i]);
+    take(&self, 2 * UL_MIB, 0); /* Takes the first page away. */
+    assert_ptr_equal(take(&self, UL_MIB, 0), blocks[2]);
+    close_bench(&self);
+}
+
+static void without_virtual_memory_idle_segments_make_way_for_larger_ones(void **state)
+{
+    bench self = open_bench(&UNPAGED, 80 * UL_GIB);
+    for (uint64_t size = UL_GIB; size < UL_GIB + 20 * UL_MIB; size += 8 * UL_MIB)
+        drop(&self, take(&self, size, 0));
+    assert_true(overhead(&self) < 0.01);
+    close_bench(&self);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_repeating_step_needs_no_driver_call_from_the_fifth_on),
+        cmocka_unit_test(a_new_step_is_learned_after_the_old),
+        cmocka_unit_test(a_step_made_of_repeating_parts_is_learned_whole),
+        cmocka_unit_test(a_job_that_never_repeats_grows_instead_of_moving_for_ever),
+        cmocka_unit_test(slack_trades_memory_for_driver_calls),
+        cmocka_unit_test(no_page_is_stranded_by_gaps_size_class_or_stream),
+        cmocka_unit_test(a_layout_gives_its_idle_pages_up_under_pressure),
+        cmocka_unit_test(the_last_resort_finds_room_in_a_page_that_is_in_use),
+        cmocka_unit_test(without_virtual_memory_idle_segments_make_way_for_larger_ones),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

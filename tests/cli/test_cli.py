@@ -1,0 +1,99 @@
+import json
+import os
+import pty
+import shutil
+import subprocess
+import time
+
+import pytest
+
+from helpers import BUILD, ROOT, replay, ullage
+
+DEMO = ROOT / "examples/oom-fragmentation.pickle.gz"
+
+
+def test_both_policies_stand_side_by_side():
+    done = ullage("replay", DEMO)
+    rows = [line.split() for line in done.stdout.splitlines()]
+    assert (done.returncode, done.stderr) == (0, "")
+    assert ["recorded", "torch", "tight"] in rows
+    assert ["Fits", "no", "no", "yes"] in rows
+    assert ullage("replay", DEMO, "--capacity", "t4").returncode == 1
+
+
+def test_one_policy_shows_every_counter():
+    done = ullage("replay", DEMO, "--policy", "torch")
+    assert done.returncode == 1
+    assert "Inactive split memory" in done.stdout
+
+
+def test_the_json_side_by_side_holds_what_each_policy_alone_does():
+    both = json.loads(ullage("replay", DEMO, "--json").stdout)
+    for name, result in both["policies"].items():
+        alone = replay(DEMO, policy=name)
+        assert result == {key: alone[key] for key in result}
+        assert (alone["schema"], alone["recorded"]) == (1, both["recorded"])
+        assert len(alone["stats"]) == 122
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ([], "usage: ullage COMMAND"),
+        (["play"], "'play' is not a command"),
+        (["replay"], "takes one FILE, not 0"),
+        (["replay", DEMO, DEMO], "takes one FILE, not 2"),
+        (["replay", "missing.pickle"], "missing.pickle cannot be opened: No such file"),
+        (["replay", ROOT], "Is a directory"),
+        (["replay", DEMO, "--policy", "best"], "--policy: 'best' is neither torch nor tight"),
+        (["replay", DEMO, "--capacity", "24"], "write it like 24GiB"),
+        (["replay", DEMO, "--capacity"], "'--capacity' needs a value"),
+        (["replay", DEMO, "--device", "-1"], "'-1' is not a device's number"),
+        (["replay", DEMO, "--conf", "max_split_size_mb=64"], "is not KEY:VALUE"),
+        (["replay", DEMO, "--fast"], "'--fast' is not an option"),
+    ],
+)
+def test_bad_usage_says_what_is_wrong(arguments, complaint):
+    done = ullage(*arguments)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert complaint in done.stderr
+
+
+def test_help_and_version_go_to_standard_output():
+    assert "replay" in ullage("--help").stdout
+    assert "--min-capacity" in ullage("replay", "--help").stdout
+    assert ullage("--version").stdout.startswith("ullage 0.")
+
+
+def test_an_odd_file_name_stays_text(tmp_path):
+    path = tmp_path / os.fsdecode(b'"\\\x1b[2J\n\xff\xc3\xa9%s')
+    shutil.copy(DEMO, path)
+    assert replay(path)["file"].endswith('"\\\x1b[2J\n\ufffd\xe9%s')
+    assert '"\\\\x1b[2J\\x0a\\xff\xe9%s: device 0' in ullage("replay", path).stdout
+    assert "\x1b" not in ullage("replay", f"{path}.missing").stderr
+
+
+def test_output_that_cannot_be_written_is_an_error():
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(
+            [BUILD / "ullage", "replay", DEMO], stdout=full, stderr=subprocess.PIPE
+        )
+    assert done.returncode == 2
+    assert b"cannot write the output" in done.stderr
+
+
+def test_slow_input_shows_progress_on_a_terminal_and_clears_it():
+    screen, terminal = pty.openpty()
+    command = [BUILD / "ullage", "replay", "-"]
+    data = DEMO.read_bytes()
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=terminal
+    ) as job:
+        job.stdin.write(data[:-1000])  # More than a pipe holds, so the job has started.
+        job.stdin.flush()
+        time.sleep(0.5)
+        job.communicate(data[-1000:])
+    os.set_blocking(screen, False)
+    shown = os.read(screen, 65536)
+    assert shown.startswith(b"\rreading: ")
+    assert shown.endswith(b"\r\x1b[K")

@@ -1,0 +1,103 @@
+"""Running the programs under test, and making snapshots for them."""
+
+import json
+import os
+import pickle
+import subprocess
+from pathlib import Path
+
+from bench import workloads
+
+MIB = workloads.MIB
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = (ROOT / os.environ.get("ULLAGE_BUILD", "build")).resolve()
+SHARED = ROOT.parent / "shared"
+BASE = 0x7F00_0000_0000
+CONFS = [
+    "",
+    "expandable_segments:True",
+    "max_split_size_mb:32",
+    "max_split_size_mb:24,max_non_split_rounding_mb:40",
+    "roundup_power2_divisions:4",
+    "roundup_power2_divisions:[2:8,16:2,>:1],expandable_segments:True",
+    "garbage_collection_threshold:0.5,per_process_memory_fraction:0.8",
+]
+
+
+def ullage(*arguments, stdin=b""):
+    done = subprocess.run(
+        [BUILD / "ullage", *map(str, arguments)], input=stdin, capture_output=True
+    )
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    assert done.returncode in (0, 1, 2) and "Sanitizer" not in done.stderr, done.stderr
+    assert "runtime error" not in done.stderr, done.stderr
+    return done
+
+
+def replay(source, *options, policy="torch"):
+    """The JSON for a path, a file's bytes, or a snapshot."""
+    data = source if isinstance(source, bytes | Path) else pickle.dumps(source)
+    path, stdin = (data, b"") if isinstance(data, Path) else ("-", data)
+    done = ullage("replay", path, "--json", "--policy", policy, *options, stdin=stdin)
+    assert done.stderr == ""
+    result = json.loads(done.stdout)
+    assert done.returncode == (0 if result["fits"] else 1)
+    return result
+
+
+def refusal(source, *options):
+    data = source if isinstance(source, bytes) else pickle.dumps(source)
+    done = ullage("replay", "-", *options, stdin=data)
+    assert (done.returncode, done.stdout) == (2, "")
+    return done.stderr
+
+
+def peaks(stats):
+    return stats["allocated_bytes.all.peak"], stats["reserved_bytes.all.peak"]
+
+
+def run_ops(script, *options, program="run_ops"):
+    command = [BUILD / program, *map(str, options), "-"]
+    return subprocess.check_output(command, input=script, text=True)
+
+
+def record(folder, lines, *options):
+    """Runs a script. Returns its snapshot's path, and the counters at the end."""
+    path = folder / "recorded.pickle"
+    output = run_ops(workloads.text(lines, ["stats"]), "--snapshot", path, *options)
+    pairs = (line.split() for line in output.rpartition("stats\n")[2].splitlines())
+    return path, {key: int(value) for key, value in pairs}
+
+
+def mixed_script(seed, ops=1500, switching=()):
+    capacity = (200 + seed * 37 % 900) * MIB
+    header = [f"capacity {capacity}", f"addresses {'down' if seed % 2 else 'up'}"]
+    header.append(f"conf {CONFS[seed % len(CONFS)]}")
+    return [*header, *workloads.mixed(seed, ops, 1 + seed % 4, capacity, switching)]
+
+
+def event(action, offset, size, **more):
+    return {"action": action, "addr": BASE + offset, "size": size, "stream": 0, **more}
+
+
+def freed(offset, size, **more):
+    return [event(f"free_{stage}", offset, size, **more) for stage in ("requested", "completed")]
+
+
+def segment(offset, *sizes, **more):
+    """A segment with blocks of these sizes; a negative size is a free block."""
+    blocks = [
+        {
+            "size": abs(size),
+            "requested_size": abs(size),
+            "state": "active_allocated" if size > 0 else "inactive",
+        }
+        for size in sizes
+    ]
+    total = sum(map(abs, sizes))
+    fields = {"device": 0, "address": BASE + offset, "total_size": total, "stream": 0}
+    return {**fields, "blocks": blocks, **more}
+
+
+def snapshot(segments, *traces, **more):
+    return {"segments": segments, "device_traces": list(traces), **more}

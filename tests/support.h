@@ -1,0 +1,114 @@
+/* What the C tests share. */
+#ifndef TESTS_SUPPORT_H
+#define TESTS_SUPPORT_H
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "alloc/allocator.h"
+#include "device/virtual.h"
+#include "ullage/ullage.h"
+
+#define OK(call)                                                                                   \
+    do {                                                                                           \
+        if ((call) != UL_OK)                                                                       \
+            fail_msg("%s: %s", #call, ul_last_error());                                            \
+    } while (0)
+
+#define assert_error_says(text)                                                                    \
+    do {                                                                                           \
+        if (!strstr(ul_last_error(), text))                                                        \
+            fail_msg("'%s' is not in: %s", text, ul_last_error());                                 \
+    } while (0)
+
+/* A seeded stream of numbers below `limit`. */
+static inline uint64_t roll(uint64_t *seed, uint64_t limit)
+{
+    return (ul_scramble(++*seed) >> 11) % limit;
+}
+
+/* From 1 to 2^`bits` bytes, with every order of magnitude as likely. */
+static inline uint64_t roll_size(uint64_t *seed, unsigned bits)
+{
+    return 1 + roll(seed, (uint64_t)2 << roll(seed, bits));
+}
+
+#define BENCH_STREAMS 3
+
+/* An allocator on a virtual device whose events finish when a test says so. */
+typedef struct bench {
+    ul_device *device;
+    ul_allocator *allocator;
+    ul_stream *streams[BENCH_STREAMS];
+} bench;
+
+typedef struct flavour {
+    ul_policy policy;
+    const char *settings;
+} flavour;
+
+static const flavour TORCH = {UL_POLICY_TORCH, ""};
+static const flavour EXPANDABLE = {UL_POLICY_TORCH, "expandable_segments:True"};
+static const flavour TIGHT = {UL_POLICY_TIGHT, ""};
+static const flavour UNPAGED = {UL_POLICY_TIGHT, "tight_virtual_memory:False"};
+
+/* A test's state is its flavour. */
+#define FLAVOURED(test, which) {#test " (" #which ")", test, NULL, NULL, (void *)&(which)}
+#define EVERY_FLAVOUR(test)                                                                        \
+    FLAVOURED(test, TORCH), FLAVOURED(test, EXPANDABLE), FLAVOURED(test, TIGHT),                   \
+        FLAVOURED(test, UNPAGED)
+
+static inline bench open_bench(const flavour *kind, uint64_t capacity)
+{
+    bench self = {0};
+    OK(ul_virtual_open(&(ul_virtual_options){.capacity = capacity, .manual_events = true},
+                       &self.device));
+    OK(ul_allocator_create(self.device, kind->policy, kind->settings, &self.allocator));
+    for (size_t i = 0; i < BENCH_STREAMS; i++)
+        OK(ul_stream_create(self.device, &self.streams[i]));
+    return self;
+}
+
+/* Audits the allocator, and proves that it gives the device everything back. */
+static inline void close_bench(const bench *self)
+{
+    uint64_t available, total;
+    OK(ul_allocator_check(self->allocator));
+    ul_allocator_destroy(self->allocator);
+    OK(ul_device_memory_info(self->device, &available, &total));
+    assert_int_equal(available, total);
+    ul_device_close(self->device);
+}
+
+static inline void *take(const bench *self, uint64_t size, size_t stream)
+{
+    void *block;
+    OK(ul_alloc(self->allocator, size, self->streams[stream], &block));
+    return block;
+}
+
+static inline void drop(const bench *self, void *block)
+{
+    OK(ul_free(self->allocator, block, NULL));
+}
+
+static inline bool is_refused(const bench *self, uint64_t size)
+{
+    void *block = self->device;
+    return ul_alloc(self->allocator, size, self->streams[0], &block) == UL_ERR_NO_DEVICE_MEMORY &&
+           !block;
+}
+
+static inline ul_stats stats_of(const bench *self)
+{
+    ul_stats stats;
+    OK(ul_get_stats(self->allocator, &stats));
+    return stats;
+}
+
+#endif
