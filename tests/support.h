@@ -58,7 +58,10 @@ static const flavour TIGHT = {UL_POLICY_TIGHT, ""};
 static const flavour UNPAGED = {UL_POLICY_TIGHT, "tight_virtual_memory:False"};
 
 /* A test's state is its flavour. */
-#define FLAVOURED(test, which) {#test " (" #which ")", test, NULL, NULL, (void *)&(which)}
+#define FLAVOURED(test, which)                                                                     \
+    {                                                                                              \
+#test " (" #which ")", test, NULL, NULL, (void *)&(which)                                  \
+    }
 #define EVERY_FLAVOUR(test)                                                                        \
     FLAVOURED(test, TORCH), FLAVOURED(test, EXPANDABLE), FLAVOURED(test, TIGHT),                   \
         FLAVOURED(test, UNPAGED)

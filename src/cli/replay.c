@@ -108,8 +108,15 @@ static const char *name_of(const request *self)
     return strcmp(self->path, "-") ? self->path : "standard input";
 }
 
-static int replay_and_print(request *self, const ul_timeline *timeline)
+static int cannot_replay(const request *self)
 {
+    return cli_complain("%s cannot be replayed: %s", name_of(self), ul_last_error());
+}
+
+static int replay_and_print(request *self, ul_timeline *timeline)
+{
+    if (ul_timeline_calibrate(timeline, self->options.progress) != UL_OK)
+        return cannot_replay(self);
     ul_replay_options options = self->options;
     if (!self->conf)
         options.settings = timeline->settings;
@@ -125,7 +132,7 @@ static int replay_and_print(request *self, const ul_timeline *timeline)
         if (!self->one_policy)
             options.policy = i ? UL_POLICY_TIGHT : UL_POLICY_TORCH;
         if (ul_replay(timeline, &options, &results[i]) != UL_OK)
-            return cli_complain("%s cannot be replayed: %s", name_of(self), ul_last_error());
+            return cannot_replay(self);
         fits |= results[i].fits;
     }
     cli_progress_clear();

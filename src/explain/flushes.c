@@ -14,11 +14,6 @@ static uint32_t pages_for(uint64_t bytes)
     return (uint32_t)ul_max(ul_round_up(bytes, UL_PAGE_SIZE) / UL_PAGE_SIZE, 1);
 }
 
-static int64_t change_by(const ul_record *record)
-{
-    return ((int64_t)ul_is_growth(record) - ul_is_shrinking(record)) * (int64_t)record->size;
-}
-
 static ul_status measure(ul_timeline *timeline)
 {
     const ul_device_snapshot *device = timeline->device;
@@ -26,7 +21,7 @@ static ul_status measure(ul_timeline *timeline)
     bool maps = false;
     for (size_t n = 0; n < timeline->landmarks.count; n++) {
         const ul_record *record = &device->records.items[timeline->landmarks.items[n]];
-        UL_TRY(ul_level_move(&change, change_by(record)));
+        UL_TRY(ul_level_move(&change, ul_reserved_change(record)));
         maps |= record->action == UL_ACTION_SEGMENT_MAP;
     }
     for (size_t i = 0; i < device->map.segments.count; i++) {
@@ -48,8 +43,12 @@ static void find_direction(ul_timeline *timeline)
     int64_t votes_down = 0;
     for (size_t n = 0; n < timeline->landmarks.count; n++) {
         const ul_record *record = &device->records.items[timeline->landmarks.items[n]];
-        if (record->action != UL_ACTION_SEGMENT_ALLOC && record->action != UL_ACTION_SEGMENT_FREE)
+        if (!ul_is_growth(record) && !ul_is_shrinking(record))
             continue;
+        /* A map far from all earlier ones is in a new range of addresses. */
+        if (record->action == UL_ACTION_SEGMENT_MAP && high)
+            votes_down +=
+                (record->address < low) - (record->address > high + timeline->peak_reserved);
         low = ul_min(low, record->address);
         high = ul_max(high, record->address + record->size);
         if (record->action == UL_ACTION_SEGMENT_ALLOC) {
@@ -83,7 +82,7 @@ static void find_capacity(ul_timeline *timeline)
     for (size_t n = 0; n < timeline->landmarks.count; n++) {
         size_t i = timeline->landmarks.items[n];
         const ul_record *record = &device->records.items[i];
-        reserved += (uint64_t)change_by(record);
+        reserved += (uint64_t)ul_reserved_change(record);
         if (record->action != UL_ACTION_OOM)
             continue;
         timeline->cues[last = i].kind = UL_CUE_OOM;
@@ -113,66 +112,85 @@ static bool is_from_empty_cache(const ul_snapshot *snapshot, const ul_record *re
     return false;
 }
 
-/* Segments going back, with the completions among them, and the growth that follows at once. */
-typedef struct flush {
-    size_t first, end;
-    uint64_t reserved_before, released, grown;
-} flush;
-
-static flush find_flush(const ul_device_snapshot *device, size_t first, uint64_t reserved)
+static ul_flush find_flush(const ul_device_snapshot *device, size_t first, uint64_t reserved)
 {
     const ul_record *records = device->records.items;
-    flush found = {first, first, reserved, 0, 0};
-    for (; found.end < device->records.count; found.end++) {
-        if (ul_is_shrinking(&records[found.end]))
-            found.released += records[found.end].size;
-        else if (records[found.end].action != UL_ACTION_FREE_COMPLETED)
+    ul_flush flush = {first, first, reserved};
+    for (; flush.end < device->records.count; flush.end++) {
+        if (ul_is_shrinking(&records[flush.end]))
+            flush.released += records[flush.end].size;
+        else if (records[flush.end].action != UL_ACTION_FREE_COMPLETED)
             break;
     }
-    for (size_t i = found.end; i < device->records.count && ul_is_growth(&records[i]); i++)
-        found.grown += records[i].size;
-    return found;
+    flush.before_oom =
+        flush.end < device->records.count && records[flush.end].action == UL_ACTION_OOM;
+    for (size_t i = flush.end; i < device->records.count && ul_is_growth(&records[i]); i++)
+        flush.grown += records[i].size;
+    return flush;
 }
 
-static void mark_waits(ul_timeline *timeline, size_t end)
+/* Marks the completions that lead up to event `end`, and a free that seems to need none. */
+static void mark_completions(ul_timeline *timeline, size_t end, bool in_flush)
 {
     const ul_record *records = timeline->device->records.items;
-    while (end-- &&
-           (records[end].action == UL_ACTION_FREE_COMPLETED || ul_is_shrinking(&records[end])))
-        if (timeline->cues[end].kind == UL_CUE_COMPLETE)
-            timeline->cues[end].kind = UL_CUE_COMPLETE_IN_FLUSH;
+    for (; end && (records[end - 1].action == UL_ACTION_FREE_COMPLETED ||
+                   ul_is_shrinking(&records[end - 1]));
+         end--)
+        timeline->cues[end - 1].in_flush = in_flush;
+    if (end && records[end - 1].action == UL_ACTION_FREE_REQUESTED)
+        timeline->cues[end - 1].in_flush = in_flush;
 }
 
-static void explain_flush(ul_timeline *timeline, const flush *run)
+/* The device held the peak, so a request that would have stayed under it did not fail. */
+static bool was_full(const ul_timeline *timeline, const ul_flush *flush)
 {
-    const ul_device_snapshot *device = timeline->device;
-    const ul_settings *settings = &timeline->settings;
-    bool before_oom =
-        run->end < device->records.count && device->records.items[run->end].action == UL_ACTION_OOM;
-    /* The device held the peak, so a request that would have stayed under it did not fail. */
-    bool had_to = run->reserved_before + run->grown > timeline->peak_reserved;
-    bool collects = settings->garbage_collection_threshold > 0 && !settings->expandable_segments;
-    bool partial = collects || (!had_to && settings->max_split_size != UL_NO_MAX_SPLIT);
+    return flush->reserved_before + flush->grown > timeline->peak_reserved;
+}
 
-    if (is_from_empty_cache(timeline->snapshot, &device->records.items[run->first]) ||
-        !(before_oom || (run->grown && (had_to || partial)))) {
-        timeline->cues[run->first].kind = UL_CUE_EMPTY_CACHE;
-        timeline->flushes++;
-        return;
+void ul_timeline_set_reason(ul_timeline *timeline, ul_flush *flush, ul_reason reason)
+{
+    bool full = was_full(timeline, flush), retry = reason == UL_REASON_RETRY;
+    timeline->refusals -= full && flush->reason != UL_REASON_EMPTY_CACHE;
+    timeline->refusals += full && reason != UL_REASON_EMPTY_CACHE;
+    flush->reason = reason;
+    if (!timeline->ooms)
+        timeline->capacity = timeline->refusals ? ul_max(timeline->peak_reserved, UL_PAGE_SIZE) : 0;
+
+    for (size_t i = flush->first; i < flush->end; i++)
+        if (ul_is_shrinking(&timeline->device->records.items[i]))
+            timeline->cues[i].kind = reason == UL_REASON_SETTINGS ? UL_CUE_RELEASE : UL_CUE_NONE;
+    if (reason == UL_REASON_EMPTY_CACHE)
+        timeline->cues[flush->first].kind = UL_CUE_EMPTY_CACHE;
+    mark_completions(timeline, flush->end, retry);
+    if (flush->grown) {
+        uint64_t after = ul_excess(flush->reserved_before + flush->grown, flush->released);
+        bool has_room = !full || flush->reserved_before + flush->grown <= timeline->capacity;
+        timeline->cues[flush->end].block = retry && has_room ? pages_for(after) : 0;
     }
-    if (had_to && !timeline->capacity)
-        timeline->capacity = timeline->peak_reserved;
-    if (partial && !before_oom) {
-        for (size_t i = run->first; i < run->end; i++)
-            if (device->records.items[i].action == UL_ACTION_SEGMENT_FREE)
-                timeline->cues[i].kind = UL_CUE_RELEASE;
-        return;
-    }
-    mark_waits(timeline, run->end);
-    timeline->retries += !before_oom;
-    if (!before_oom && run->reserved_before + run->grown <= timeline->capacity)
-        timeline->cues[run->end].block =
-            pages_for(run->reserved_before - run->released + run->grown);
+}
+
+static ul_reason likeliest_reason(const ul_timeline *timeline, const ul_flush *flush)
+{
+    const ul_settings *settings = &timeline->settings;
+    if (flush->is_certain)
+        return UL_REASON_EMPTY_CACHE;
+    if (flush->before_oom)
+        return UL_REASON_RETRY;
+    if (settings->garbage_collection_threshold > 0 && !settings->expandable_segments)
+        return UL_REASON_SETTINGS;
+    return was_full(timeline, flush) ? UL_REASON_RETRY : UL_REASON_EMPTY_CACHE;
+}
+
+/* Only a request makes the allocator flush, and then it grows or fails. */
+static ul_status add_flush(ul_timeline *timeline, size_t first, uint64_t reserved, size_t *end)
+{
+    ul_flush flush = find_flush(timeline->device, first, reserved);
+    flush.is_certain =
+        !(flush.before_oom || flush.grown) ||
+        is_from_empty_cache(timeline->snapshot, &timeline->device->records.items[first]);
+    ul_timeline_set_reason(timeline, &flush, likeliest_reason(timeline, &flush));
+    *end = flush.end;
+    return UL_PUSH(timeline->flushes, flush);
 }
 
 ul_status ul_timeline_follow_segments(ul_timeline *timeline)
@@ -192,15 +210,14 @@ ul_status ul_timeline_follow_segments(ul_timeline *timeline)
         if (ul_is_growth(record)) {
             timeline->cues[i].kind = UL_CUE_GROWTH;
         } else if (record->action == UL_ACTION_OOM) {
-            mark_waits(timeline, i);
+            if (i != explained)
+                mark_completions(timeline, i, true);
             if (reserved + ul_torch_segment_size(record->size) <= timeline->capacity)
                 timeline->cues[i].block = pages_for(reserved);
         } else if (ul_is_shrinking(record) && i >= explained) {
-            flush run = find_flush(device, i, reserved);
-            explain_flush(timeline, &run);
-            explained = run.end;
+            UL_TRY(add_flush(timeline, i, reserved, &explained));
         }
-        reserved += (uint64_t)change_by(record);
+        reserved += (uint64_t)ul_reserved_change(record);
     }
     return UL_OK;
 }

@@ -13,7 +13,8 @@ static bool has_room_beyond(uint64_t frontier)
 ul_status ul_player_open(ul_player *self, const ul_timeline *timeline, ul_replay_result *result)
 {
     const ul_replay_options *options = &result->options;
-    *self = (ul_player){.timeline = timeline, .result = result};
+    *self = (ul_player){
+        .timeline = timeline, .result = result, .recorded_reserved = timeline->start_reserved};
     self->recorded_rules = options->policy == UL_POLICY_TORCH &&
                            timeline->snapshot->policy == UL_POLICY_TORCH &&
                            !strcmp(ul_settings_for_torch(&options->settings).text,

@@ -10,6 +10,7 @@ typedef struct ul_player {
     ul_replay_result *result;
     bool recorded_rules; /* The policy and settings are the recorded ones. */
     bool as_recorded;    /* And so is the device. */
+    bool squeezed;
 
     ul_device *device;
     ul_allocator *allocator;
@@ -21,6 +22,7 @@ typedef struct ul_player {
         void *pointer;
         uint64_t ticket;
     } * blocks;
+    uint64_t recorded_reserved;
     ul_map shifts; /* From a range's ordinal to our address less the recorded one. */
 } ul_player;
 

@@ -7,11 +7,20 @@
 #define EVENTS_PER_REPORT 16384
 
 /* The recorded device refused a request that its size alone would have allowed. */
-static void squeeze(const ul_player *self, uint32_t pages)
+static void squeeze(ul_player *self, uint32_t pages)
 {
-    if (self->as_recorded && self->result->capacity)
+    if (self->as_recorded && (pages || self->squeezed))
         ul_virtual_set_foreign(self->device,
-                               pages ? ul_excess(self->result->capacity, pages * UL_PAGE_SIZE) : 0);
+                               pages ? ul_excess(self->device->total, pages * UL_PAGE_SIZE) : 0);
+    self->squeezed = pages;
+}
+
+static void note_agreement(const ul_player *self, size_t event, bool agrees)
+{
+    ul_placements *placements = &self->result->placements;
+    if (self->recorded_rules &&
+        (!agrees || ul_reserved_bytes(self->allocator) != self->recorded_reserved))
+        placements->first_divergence = ul_min(placements->first_divergence, event);
 }
 
 static ul_status play_alloc(ul_player *self, const ul_record *record, const ul_cue *cue,
@@ -21,27 +30,27 @@ static ul_status play_alloc(ul_player *self, const ul_record *record, const ul_c
     if (*pointer)
         UL_TRY(ul_player_free(self, cue->block, record->stream, 0));
     UL_TRY(ul_player_alloc(self, record->size, record->stream, cue->extra, pointer));
-    if (!self->recorded_rules || self->result->start == UL_START_REALLOCATED || !*pointer)
+    if (!self->recorded_rules || !*pointer)
         return UL_OK;
 
     squeeze(self, 0);
     ul_placements *placements = &self->result->placements;
     bool same;
     UL_TRY(ul_player_compare(self, (uintptr_t)*pointer, record->address, &same));
-    if (placements->checked == placements->matched)
-        placements->first_divergence = event;
+    note_agreement(self, event, same);
     placements->checked++;
     placements->matched += same;
     return UL_OK;
 }
 
 /* A job that went on after the error did without the block. */
-static ul_status play_oom(ul_player *self, const ul_record *record, const ul_cue *cue)
+static ul_status play_oom(ul_player *self, const ul_record *record, const ul_cue *cue, size_t event)
 {
     void *pointer;
     squeeze(self, cue->block);
     ul_status status = ul_player_alloc(self, record->size, record->stream, 0, &pointer);
     squeeze(self, 0);
+    note_agreement(self, event, status != UL_OK);
     if (status == UL_OK)
         return ul_free(self->allocator, pointer, NULL);
     return status == UL_ERR_NO_DEVICE_MEMORY && !cue->extra ? UL_OK : status;
@@ -51,14 +60,16 @@ static ul_status play_event(ul_player *self, size_t event)
 {
     const ul_record *record = &self->timeline->device->records.items[event];
     const ul_cue *cue = &self->timeline->cues[event];
+    bool held = cue->in_flush && self->as_recorded;
+    self->recorded_reserved += (uint64_t)ul_reserved_change(record);
     switch (cue->kind) {
     case UL_CUE_ALLOC:
         return play_alloc(self, record, cue, event);
     case UL_CUE_FREE:
-        return ul_player_free(self, cue->block, record->stream, cue->extra);
-    case UL_CUE_COMPLETE_IN_FLUSH:
+        return ul_player_free(self, cue->block, record->stream,
+                              held && !cue->extra ? UL_HELPER_NEVER : cue->extra);
     case UL_CUE_COMPLETE:
-        if (self->helpers[cue->extra] && (cue->kind == UL_CUE_COMPLETE || !self->as_recorded))
+        if (self->helpers[cue->extra] && !held)
             ul_virtual_complete_up_to(self->helpers[cue->extra], self->blocks[cue->block].ticket);
         return UL_OK;
     case UL_CUE_EMPTY_CACHE:
@@ -72,7 +83,7 @@ static ul_status play_event(ul_player *self, size_t event)
             squeeze(self, cue->block);
         return UL_OK;
     case UL_CUE_OOM:
-        return play_oom(self, record, cue);
+        return play_oom(self, record, cue, event);
     default:
         return UL_OK;
     }
@@ -94,14 +105,18 @@ static ul_status play_history(ul_player *self, const char *task)
         if (event % EVENTS_PER_REPORT == 0 && result->options.progress)
             result->options.progress(task, event, device->records.count);
         ul_status status = play_event(self, event);
+        if (result->options.until_divergence && result->placements.first_divergence != SIZE_MAX)
+            break;
         if (status == UL_OK)
             continue;
         if (status != UL_ERR_NO_DEVICE_MEMORY)
             return status;
         note_failure(result, event);
         result->failure.size = device->records.items[event].size;
-        if (self->timeline->cues[event].kind != UL_CUE_OOM)
+        if (self->timeline->cues[event].kind != UL_CUE_OOM) {
+            note_agreement(self, event, false);
             break;
+        }
     }
     return UL_OK;
 }
@@ -128,7 +143,8 @@ static ul_status open_at_start(ul_player *self, const ul_timeline *timeline,
 static ul_status replay_once(const ul_timeline *timeline, const ul_replay_options *options,
                              const char *task, ul_replay_result *out)
 {
-    *out = (ul_replay_result){.options = *options, .fits = true};
+    *out = (ul_replay_result){
+        .options = *options, .fits = true, .placements.first_divergence = SIZE_MAX};
     out->capacity =
         ul_min(options->capacity ? options->capacity : timeline->capacity, UL_UNBOUNDED_CAPACITY);
     ul_player player;

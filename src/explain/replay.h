@@ -13,6 +13,7 @@ typedef struct ul_replay_options {
     ul_settings settings;
     uint64_t capacity; /* 0 for the timeline's. */
     bool find_min_capacity;
+    bool until_divergence; /* Stop there. */
     ul_progress *progress;
 } ul_replay_options;
 
@@ -24,7 +25,8 @@ typedef enum ul_start {
 
 typedef struct ul_placements {
     size_t checked, matched;
-    size_t first_divergence; /* An event, if any did not match. */
+    /* The first request after which an address or the reserved bytes differ; or SIZE_MAX. */
+    size_t first_divergence;
 } ul_placements;
 
 typedef struct ul_replay_result {
@@ -42,6 +44,10 @@ typedef struct ul_replay_result {
     ul_placements placements; /* Only under the recorded policy and settings. */
     uint64_t min_capacity;    /* 0 if it was not asked for, or there is none. */
 } ul_replay_result;
+
+/* Where the reason for a flush is a guess and a replay as recorded diverges after it, takes the
+ * reason under which the replay agrees for longest. */
+ul_status ul_timeline_calibrate(ul_timeline *timeline, ul_progress *progress);
 
 /* Running out of device memory is a result, not an error. */
 ul_status ul_replay(const ul_timeline *timeline, const ul_replay_options *options,

@@ -83,6 +83,7 @@ void ul_timeline_clear(ul_timeline *timeline)
 {
     free(timeline->cues);
     free(timeline->landmarks.items);
+    free(timeline->flushes.items);
     free(timeline->pools.items);
     free(timeline->older.items);
     ul_memory_map_clear(&timeline->start);

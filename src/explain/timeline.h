@@ -11,10 +11,9 @@
 
 typedef enum ul_cue_kind {
     UL_CUE_NONE,
-    UL_CUE_ALLOC,             /* `extra` is its pool, or 0. A block still there is freed first. */
-    UL_CUE_FREE,              /* `extra` is its helper, or 0. */
-    UL_CUE_COMPLETE,          /* `extra` is its helper. */
-    UL_CUE_COMPLETE_IN_FLUSH, /* The same, but the next request may have waited for it. */
+    UL_CUE_ALLOC,    /* `extra` is its pool, or 0. A block still there is freed first. */
+    UL_CUE_FREE,     /* `extra` is its helper, or 0. */
+    UL_CUE_COMPLETE, /* `extra` is its helper. */
     UL_CUE_EMPTY_CACHE,
     UL_CUE_RELEASE, /* The recorded settings gave this segment back, for reasons not recorded. */
     UL_CUE_GROWTH,  /* `block`, unless 0, is the pages that the device then allowed. */
@@ -26,6 +25,8 @@ typedef struct ul_cue {
     uint32_t block;
     uint16_t extra;
     uint8_t kind;
+    /* The next request flushed the cache, and this block may have been idle only from then on. */
+    bool in_flush;
 } ul_cue;
 
 /* A block that was live before the first event. */
@@ -37,6 +38,22 @@ typedef struct ul_older_block {
     uint16_t stream, pool;
     uint16_t helper; /* 0 unless it was waiting for another stream already. */
 } ul_older_block;
+
+typedef enum ul_reason {
+    UL_REASON_EMPTY_CACHE,
+    UL_REASON_RETRY,    /* The next request failed at first. */
+    UL_REASON_SETTINGS, /* Garbage collection, or the release of oversize blocks. */
+    UL_REASON_COUNT
+} ul_reason;
+
+/* Segments going back, with the completions among them, and the growth that follows at once. */
+typedef struct ul_flush {
+    size_t first, end; /* Events. */
+    uint64_t reserved_before, released, grown;
+    ul_reason reason;
+    bool before_oom;
+    bool is_certain; /* Of its reason. */
+} ul_flush;
 
 typedef struct ul_pool_id {
     uint64_t pair[2];
@@ -58,10 +75,12 @@ typedef struct ul_timeline {
     uint64_t start_requested, start_reserved;
 
     uint64_t peak_requested, peak_reserved;
-    size_t delayed_frees, flushes, retries, ooms;
+    UL_ARRAY(ul_flush) flushes;
+    size_t delayed_frees, ooms;
     uint64_t fatal_request; /* The one that the job ended on, or 0. */
     uint64_t capacity;      /* What the allocator could have; 0 if it never met an end. */
     bool capacity_is_exact; /* Otherwise the least that it can have been. */
+    size_t refusals;        /* Flushes that show the device to have been full. */
     bool descending;        /* The direction in which the driver laid segments. */
     uint64_t frontier;      /* The far end of all recorded segments, in that direction. */
 } ul_timeline;
@@ -85,6 +104,9 @@ ul_status ul_timeline_follow_blocks(ul_timeline *timeline);
 
 /* flushes.c: cues for the other events, the reserved bytes, and the capacity. */
 ul_status ul_timeline_follow_segments(ul_timeline *timeline);
+
+/* Rewrites the cues of one flush, and the capacity if it rests on the flushes. */
+void ul_timeline_set_reason(ul_timeline *timeline, ul_flush *flush, ul_reason reason);
 
 /* rewind.c: the state before the first event. */
 ul_status ul_timeline_rewind(ul_timeline *timeline);
@@ -112,6 +134,11 @@ static inline bool ul_is_growth(const ul_record *record)
 static inline bool ul_is_shrinking(const ul_record *record)
 {
     return record->action == UL_ACTION_SEGMENT_FREE || record->action == UL_ACTION_SEGMENT_UNMAP;
+}
+
+static inline int64_t ul_reserved_change(const ul_record *record)
+{
+    return ((int64_t)ul_is_growth(record) - ul_is_shrinking(record)) * (int64_t)record->size;
 }
 
 #endif

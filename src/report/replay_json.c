@@ -39,7 +39,7 @@ static void write_placements(ul_json *json, const ul_placements *placements)
     ul_json_open(json, "placements", '{');
     ul_json_integer(json, "checked", (int64_t)placements->checked);
     ul_json_integer(json, "matched", (int64_t)placements->matched);
-    ul_json_optional(json, "first_divergence", placements->matched < placements->checked,
+    ul_json_optional(json, "first_divergence", placements->first_divergence != SIZE_MAX,
                      placements->first_divergence);
     ul_json_close(json, '}');
 }

@@ -43,11 +43,14 @@ static void note_history(const ul_timeline *timeline, ul_listener to)
             "reconstructed start, with %s in use and %s reserved; earlier peaks are not in it.",
             ul_size_text(timeline->start_requested).text,
             ul_size_text(timeline->start_reserved).text);
-    if (timeline->flushes || timeline->delayed_frees || timeline->pools.count)
+    size_t emptied = 0;
+    for (size_t i = 0; i < timeline->flushes.count; i++)
+        emptied += timeline->flushes.items[i].reason == UL_REASON_EMPTY_CACHE;
+    if (emptied || timeline->delayed_frees || timeline->pools.count)
         say(to,
             "Inferred from the events: calls of empty_cache(), %s; frees that waited for "
             "another stream, %s; private pools, %s.",
-            ul_count_text(timeline->flushes).text, ul_count_text(timeline->delayed_frees).text,
+            ul_count_text(emptied).text, ul_count_text(timeline->delayed_frees).text,
             ul_count_text(timeline->pools.count).text);
     if (timeline->ooms > (timeline->fatal_request != 0))
         say(to,
@@ -87,7 +90,7 @@ static void note_torch(const ul_replay_result *result, ul_listener to)
     const ul_placements *placements = &result->placements;
     const ul_settings *settings = &result->options.settings;
     ul_count_string checked = ul_count_text(placements->checked);
-    if (placements->matched < placements->checked)
+    if (placements->checked && placements->first_divergence != SIZE_MAX)
         say(to,
             "torch: the replay diverges from the recording at event %s, and %s of %s blocks lie "
             "where they were recorded. %s",

@@ -3,7 +3,8 @@
 static void merging_lowers_active_bytes_by_the_blocks_own_size(void **state)
 {
     bench self = open_bench(*state, UL_GIB);
-    char *left = take(&self, 8192, 0), *middle = take(&self, 1024, 0), *right = take(&self, 4096, 0);
+    char *left = take(&self, 8192, 0), *middle = take(&self, 1024, 0),
+         *right = take(&self, 4096, 0);
     take(&self, 512, 0);
     drop(&self, left);
     drop(&self, right);
@@ -49,7 +50,8 @@ static void each_reset_touches_only_its_own_counters(void **state)
     for (size_t i = 0; (key = ul_stats_key(i)); i++) {
         /* In sorted order, a counter's `current` is two before its `peak`. */
         int64_t expected = ul_stats_value(&before, ends_with(key, ".peak") ? i - 2 : i);
-        bool total = ends_with(key, ".allocated") || ends_with(key, ".freed") || !strncmp(key, "num_", 4);
+        bool total =
+            ends_with(key, ".allocated") || ends_with(key, ".freed") || !strncmp(key, "num_", 4);
         assert_int_equal(ul_stats_value(&peaks, i), expected);
         assert_int_equal(ul_stats_value(&both, i), total ? 0 : expected);
     }

@@ -38,7 +38,8 @@ static void assert_history_follows(const ul_stats *before, const ul_stats *now, 
         if (!strstr(key, ".current"))
             continue;
         int64_t current = ul_stats_value(now, i), peak = ul_stats_value(now, i + 2);
-        int64_t least = current > ul_stats_value(before, i + 2) ? current : ul_stats_value(before, i + 2);
+        int64_t least =
+            current > ul_stats_value(before, i + 2) ? current : ul_stats_value(before, i + 2);
         assert_int_equal(ul_stats_value(now, i - 1) - ul_stats_value(now, i + 1), current);
         assert_true(peak >= least);
         /* These only fall and then rise within one call, so no peak can hide inside it. */
@@ -81,7 +82,8 @@ static tenant *allocate(model *self, uint64_t size, size_t stream, ul_pool *pool
     void *pointer;
     size_t layouts = count_layouts(allocator);
     ul_stream *on = self->bench.streams[stream];
-    ul_status status = pool ? ul_pool_alloc(pool, size, on, &pointer) : ul_alloc(allocator, size, on, &pointer);
+    ul_status status =
+        pool ? ul_pool_alloc(pool, size, on, &pointer) : ul_alloc(allocator, size, on, &pointer);
     assert_true(status == UL_OK || status == UL_ERR_NO_DEVICE_MEMORY);
     *block = (tenant){(uintptr_t)pointer, size, stream, status == UL_OK};
     audit(self, false);
@@ -105,7 +107,8 @@ static tenant *allocate(model *self, uint64_t size, size_t stream, ul_pool *pool
 
 static void record(model *self, tenant *block, size_t stream)
 {
-    OK(ul_record_stream(self->bench.allocator, ul_pointer(block->address), self->bench.streams[stream]));
+    OK(ul_record_stream(self->bench.allocator, ul_pointer(block->address),
+                        self->bench.streams[stream]));
     block->recorded[stream] = stream != block->stream;
 }
 

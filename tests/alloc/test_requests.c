@@ -166,7 +166,8 @@ static void refused_settings_name_the_key_and_change_nothing(void **state)
         {"max_split_size:64", "unknown setting 'max_split_size'"}};
     OK(ul_allocator_configure(self.allocator, " roundup_power2_divisions : [4:2, >:4] "));
     for (size_t i = 0; i < UL_COUNT_OF(BAD); i++) {
-        assert_int_equal(ul_allocator_configure(self.allocator, BAD[i][0]), UL_ERR_INVALID_ARGUMENT);
+        assert_int_equal(ul_allocator_configure(self.allocator, BAD[i][0]),
+                         UL_ERR_INVALID_ARGUMENT);
         assert_error_says(BAD[i][1]);
     }
     take(&self, 64 * UL_MIB + 1, 0);

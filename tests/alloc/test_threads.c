@@ -138,7 +138,8 @@ static void no_count_is_lost_between_threads(void **state)
     faults = 0;
     for (size_t i = 0; i < THREADS; i++) {
         workers[i] = (worker){.bench = &shared, .own = shared.streams[i % BENCH_STREAMS]};
-        assert_int_equal(pthread_create(&workers[i].thread, NULL, hold_a_block_at_a_time, &workers[i]), 0);
+        assert_int_equal(
+            pthread_create(&workers[i].thread, NULL, hold_a_block_at_a_time, &workers[i]), 0);
     }
     for (int round = 0; round < 1000; round++)
         OK(ul_reset_peak_stats(shared.allocator));

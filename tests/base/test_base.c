@@ -52,9 +52,14 @@ static void sizes_are_read_as_people_write_them(void **state)
     static const struct {
         const char *text;
         uint64_t bytes;
-    } GOOD[] = {{"4096", 4096},           {"80GiB", 80 * UL_GIB},   {"80G", 80 * UL_GIB},
-                {" 512 MiB", 512 * UL_MIB}, {"1.5gb", 1536 * UL_MIB}, {"H100", 81559 * UL_MIB},
-                {"A100-40GB", 40 * UL_GIB}, {"2e3", 2000}};
+    } GOOD[] = {{"4096", 4096},
+                {"80GiB", 80 * UL_GIB},
+                {"80G", 80 * UL_GIB},
+                {" 512 MiB", 512 * UL_MIB},
+                {"1.5gb", 1536 * UL_MIB},
+                {"H100", 81559 * UL_MIB},
+                {"A100-40GB", 40 * UL_GIB},
+                {"2e3", 2000}};
     static const char *const BAD[] = {"", "GiB", "-1G", "1,5G", "12 apples", "9999999P", "1e999"};
     uint64_t bytes;
     for (size_t i = 0; i < UL_COUNT_OF(GOOD); i++) {

@@ -53,7 +53,8 @@ static void a_stream_of_another_device_is_refused(void **state)
 {
     bench ours = open_bench(&TIGHT, UL_GIB), theirs = open_bench(&TIGHT, UL_GIB);
     void *block = take(&ours, 1, 0), *other;
-    assert_int_equal(ul_alloc(ours.allocator, 1, theirs.streams[0], &other), UL_ERR_INVALID_ARGUMENT);
+    assert_int_equal(ul_alloc(ours.allocator, 1, theirs.streams[0], &other),
+                     UL_ERR_INVALID_ARGUMENT);
     assert_int_equal(ul_free(ours.allocator, block, theirs.streams[0]), UL_ERR_INVALID_ARGUMENT);
     assert_error_says("another device");
     drop(&ours, block);

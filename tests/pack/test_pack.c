@@ -62,10 +62,12 @@ static void a_result_that_outlives_its_step_leaves_no_hole(void **state)
     size_t count = 0;
     for (uint32_t step = 0; step < 80; step += 40) {
         for (uint32_t layer = 0; layer < 15; layer++)
-            buffers[count++] = (ul_buffer){.size = 10, .start = step + layer, .length = 38 - 2 * layer};
+            buffers[count++] =
+                (ul_buffer){.size = 10, .start = step + layer, .length = 38 - 2 * layer};
         buffers[count++] = (ul_buffer){.size = 200, .start = step + 15, .length = 43};
         for (uint32_t i = 0; i < 4; i++)
-            buffers[count++] = (ul_buffer){.size = 400, .start = step + 16 + i, .length = 2 + (i == 1)};
+            buffers[count++] =
+                (ul_buffer){.size = 400, .start = step + 16 + i, .length = 2 + (i == 1)};
     }
     uint64_t load, height;
     OK(ul_pack_load(buffers, count, 80, &load));
