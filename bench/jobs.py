@@ -66,8 +66,9 @@ def _timed_events(trace: list[dict[str, Any]]) -> Iterator[tuple[int, Event]]:
         elif action == "free_completed":
             if (before.get("action"), before.get("addr")) != ("free_requested", entry["addr"]):
                 yield time, Event("complete")
-        elif action != before.get("action") and action in ("segment_free", "segment_unmap"):
-            if any(frame["name"] == "empty_cache" for frame in entry.get("frames", ())):
+        elif action in ("segment_free", "segment_unmap"):
+            names = {frame["name"] for frame in entry.get("frames", ())}
+            if "empty_cache" in names and action != before.get("action"):
                 yield time, Event("empty_cache")
 
 

@@ -39,19 +39,17 @@ static ul_status find_stream_heap(ul_allocator *allocator, ul_stream *stream, bo
                                   ul_heap **out)
 {
     ul_heap *_Atomic *heaps = allocator->stream_heaps[stream->index];
-    if ((*out = heaps[large]))
-        return UL_OK;
     ul_heap heap = {.allocator = allocator, .stream = stream};
     /* The small heap comes first, and tells ul_free() the stream's lane. */
-    if (!heaps[false]) {
+    if (!(*out = heaps[false])) {
         if (allocator->heaps.count)
             UL_TRY(add_lane(allocator));
         heap.lane = allocator->lanes[allocator->lane_count - 1];
         UL_TRY(add_heap(allocator, heap, out));
         heaps[false] = *out;
     }
-    if (large) {
-        heap.lane = heaps[false]->lane;
+    heap.lane = (*out)->lane;
+    if (large && !(*out = heaps[true])) {
         heap.large = true;
         UL_TRY(add_heap(allocator, heap, out));
         heaps[true] = *out;

@@ -27,7 +27,7 @@ void *ul_array_grow(void *items, size_t *capacity, size_t needed, size_t item_si
 
 /* Appends one item. Yields a status. */
 #define UL_PUSH(array, ...)                                                                        \
-    (UL_RESERVE(array, (array).count + 1) == UL_OK                                                 \
+    (UL_RESERVE(array, (array).count + 1) == UL_OK && (array).items                                \
          ? ((array).items[(array).count] = (__VA_ARGS__), (array).count++, UL_OK)                  \
          : UL_ERR_NO_HOST_MEMORY)
 

@@ -21,10 +21,13 @@ typedef struct follower {
     size_t latest_free[UL_HELPER_COUNT]; /* The latest event whose block each has let go. */
 } follower;
 
-static tenant *find(const follower *self, uint64_t address)
+static bool find(const follower *self, uint64_t address, tenant **out)
 {
     const uint64_t *index = ul_map_find(&self->tenant_at, address);
-    return index ? &self->tenants.items[*index] : NULL;
+    if (!index || *index >= self->tenants.count)
+        return false;
+    *out = &self->tenants.items[*index];
+    return true;
 }
 
 static ul_status move_in(follower *self, const ul_record *record, tenant **out)
@@ -52,7 +55,7 @@ static ul_status move_out(follower *self, const tenant *leaving, uint64_t addres
 static ul_status find_or_assume(follower *self, const ul_record *record, tenant **out)
 {
     ul_timeline *timeline = self->timeline;
-    if ((*out = find(self, record->address)))
+    if (find(self, record->address, out))
         return UL_OK;
     UL_TRY(move_in(self, record, out));
     (*out)->older = (uint32_t)timeline->older.count;
@@ -75,10 +78,12 @@ static uint16_t choose_helper(follower *self, size_t freed_at)
 static ul_status follow_alloc(follower *self, const ul_record *record, size_t event)
 {
     /* A history with gaps may hand out an address whose free it has left out. */
-    tenant *block = find(self, record->address);
-    uint32_t unfreed = block && block->freed_at == NOT_FREED ? block->block : UINT32_MAX;
-    if (block)
+    uint32_t unfreed = UINT32_MAX;
+    tenant *block;
+    if (find(self, record->address, &block)) {
+        unfreed = block->freed_at == NOT_FREED ? block->block : unfreed;
         UL_TRY(move_out(self, block, record->address, event));
+    }
     UL_TRY(move_in(self, record, &block));
     if (unfreed != UINT32_MAX)
         block->block = unfreed;
@@ -120,8 +125,8 @@ static ul_status follow_completion(follower *self, const ul_record *record, size
 static ul_status follow_survivor(follower *self, const ul_block_view *view, uint16_t stream)
 {
     ul_timeline *timeline = self->timeline;
-    const tenant *block = find(self, view->address);
-    if (!block) {
+    tenant *block;
+    if (!find(self, view->address, &block)) {
         uint16_t helper = view->state == UL_BLOCK_PENDING ? UL_HELPER_NEVER : 0;
         return UL_PUSH(timeline->older, (ul_older_block){*view, SIZE_MAX, timeline->block_count++,
                                                          stream, .helper = helper});

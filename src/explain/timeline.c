@@ -52,17 +52,18 @@ static ul_status refuse_without_history(const ul_snapshot *snapshot)
 static ul_status choose_device(ul_timeline *timeline, uint32_t index)
 {
     const ul_snapshot *snapshot = timeline->snapshot;
-    size_t most = 0;
+    size_t most = 0, chosen = SIZE_MAX;
     for (size_t i = 0; i < snapshot->devices.count; i++) {
         const ul_device_snapshot *device = &snapshot->devices.items[i];
         size_t count = history_length(device);
         if (index == UL_BUSIEST_DEVICE ? count > most : count && device->index == index)
-            timeline->device = device;
+            chosen = i;
         most = ul_max(most, count);
     }
-    if (timeline->device)
-        return UL_OK;
-    return most ? refuse_device(snapshot, index) : refuse_without_history(snapshot);
+    if (chosen == SIZE_MAX)
+        return most ? refuse_device(snapshot, index) : refuse_without_history(snapshot);
+    timeline->device = &snapshot->devices.items[chosen];
+    return UL_OK;
 }
 
 ul_status ul_timeline_build(const ul_snapshot *snapshot, uint32_t device, ul_timeline *out)

@@ -39,11 +39,11 @@ ul_status ul_snapshot_stream(ul_snapshot_reader *reader, ul_value handle, uint16
     return UL_PUSH(reader->out->streams, raw);
 }
 
+/* Anything but a string is the empty text that ends the first word. */
 static size_t text_offset(const ul_values *values, ul_value value)
 {
-    const char *text = ul_value_text(values, value);
-    return (size_t)((text ? text : values->text.items + strlen(values->text.items)) -
-                    values->text.items);
+    const size_t *offsets = values->strings.items;
+    return ul_value_tag(value) == UL_TAG_STRING ? offsets[ul_value_payload(value)] : offsets[1] - 1;
 }
 
 static ul_status digest_frame(ul_snapshot_reader *reader, ul_container *dict,
@@ -100,10 +100,10 @@ static ul_status digest_stack(ul_snapshot_reader *reader, ul_container *list)
 
     const uint32_t *members = reader->members.items;
     const uint64_t *known = ul_map_find(&reader->stack_of_hash, hash);
-    const ul_stack *twin = known ? &out->stacks.items[*known] : NULL;
+    const ul_stack twin = known ? out->stacks.items[*known] : (ul_stack){0};
     uint64_t index = out->stacks.count;
-    if (twin && twin->frame_count == stack.frame_count &&
-        !memcmp(members + twin->first_frame, members + stack.first_frame,
+    if (known && twin.frame_count == stack.frame_count &&
+        !memcmp(members + twin.first_frame, members + stack.first_frame,
                 stack.frame_count * sizeof *members)) {
         index = *known;
         reader->members.count = stack.first_frame;

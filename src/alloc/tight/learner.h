@@ -9,7 +9,7 @@
 #include "alloc/block.h"
 
 #define UL_MAX_PERIOD ((uint32_t)1 << 15)
-#define UL_LOG_SIZE (4 * UL_MAX_PERIOD)
+#define UL_LOG_SIZE (UL_MAX_PERIOD << 2)
 #define UL_SIGHTING_BITS 13
 
 typedef struct ul_request {
