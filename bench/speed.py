@@ -1,5 +1,6 @@
 """Instructions and time for each operation."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from bench import measure, workloads
@@ -53,8 +54,10 @@ def speed(programs: Programs) -> None:
 def flatness(programs: Programs) -> None:
     print_head("Instructions/op on churn, by live blocks", "live blocks", *ALLOCATORS)
     for live in (100, 10_000, 1_000_000):
-        script = workloads.text([ROOMY], workloads.churn(live, 200_000))
-        counts = (measure.instructions_per_op(programs.allocator(a), script) for a in ALLOCATORS)
+        script = workloads.text([ROOMY], workloads.churn(live, 200_000, warmup=2))
+        with ThreadPoolExecutor(2) as pool:
+            count = partial(measure.instructions_per_op, script=script)
+            counts = list(pool.map(count, map(programs.allocator, ALLOCATORS)))
         print_row(f"{live:,}", *(f"{count:.0f}" for count in counts))
 
 

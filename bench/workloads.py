@@ -38,12 +38,12 @@ def text(*parts: Iterable[str]) -> str:
     return "".join(f"{line}\n" for part in parts for line in part)
 
 
-def churn(live: int, ops: int, max_mib: int = 32, seed: int = 1) -> Iterator[str]:
+def churn(live: int, ops: int, warmup: int = 6, seed: int = 1) -> Iterator[str]:
     """A fixed population of blocks, a tenth of them large, replaced at random."""
     dice = Dice(seed)
 
     def alloc(block: int) -> str:
-        low, high = (256, MIB) if dice.below(10) else (MIB, max_mib * MIB)
+        low, high = (256, MIB) if dice.below(10) else (MIB, 32 * MIB)
         return f"alloc {block} {dice.log_uniform(low, high)} 0"
 
     def replace(count: int) -> Iterator[str]:
@@ -54,7 +54,7 @@ def churn(live: int, ops: int, max_mib: int = 32, seed: int = 1) -> Iterator[str
             count -= 2 * len(batch)
 
     yield from map(alloc, range(live))
-    yield from replace(6 * live)
+    yield from replace(warmup * live)
     yield "mark"
     yield from replace(ops)
 

@@ -106,6 +106,9 @@ int main(int argc, char **argv)
         run_timed(&self, &timing);
     else
         run_printing(&self);
+    /* Auditing and returning a million blocks would take longer than timing them. */
+    if (timed && !self.snapshot)
+        return fflush(stdout) ? 2 : 0;
     target_stop(&self);
     ul_device_close(self.device);
     script_clear(&self.script);

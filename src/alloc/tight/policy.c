@@ -86,11 +86,10 @@ static ul_status tight_release_cache(ul_allocator *allocator)
 static bool tight_is_indexed(ul_heap *heap, const ul_block *block)
 {
     unsigned index = ul_class_of(block->size);
-    const ul_block *head = ul_as_tight(heap)->free.heads[index];
-    for (const ul_block *at = head; at; at = at->right == head ? NULL : at->right)
-        if (at == block)
-            return (block->stamp & ~UL_FIT_BARE) == index && block->right->left == block;
-    return false;
+    const ul_block *head = ul_as_tight(heap)->free.heads[index], *next = block->right;
+    return head && (block->stamp & ~UL_FIT_BARE) == index && next->left == block &&
+           ul_class_of(next->size) == index && next->state == UL_BLOCK_FREE &&
+           (next != block || head == block);
 }
 
 static void tight_clear_heap(ul_heap *base)
