@@ -42,6 +42,22 @@ static void a_repeating_step_needs_no_driver_call_from_the_fifth_on(void **state
     close_bench(&self);
 }
 
+static void even_a_step_of_a_few_requests_settles(void **state)
+{
+    bench self = open_bench(&TIGHT, 80 * UL_GIB);
+    uint64_t settled = 0;
+    for (int step = 1; step <= 12; step++) {
+        void *first = take(&self, UL_GIB, 0), *second = take(&self, UL_GIB, 0);
+        drop(&self, first);
+        drop(&self, take(&self, 2 * UL_GIB, 0));
+        drop(&self, second);
+        settled = step == 4 ? self.allocator->driver_calls : settled;
+    }
+    assert_int_equal(self.allocator->driver_calls, settled);
+    assert_true(overhead(&self) < 0.01);
+    close_bench(&self);
+}
+
 static void a_new_step_is_learned_after_the_old(void **state)
 {
     bench self = open_bench(&TIGHT, 80 * UL_GIB);
@@ -136,6 +152,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_repeating_step_needs_no_driver_call_from_the_fifth_on),
+        cmocka_unit_test(even_a_step_of_a_few_requests_settles),
         cmocka_unit_test(a_new_step_is_learned_after_the_old),
         cmocka_unit_test(a_step_made_of_repeating_parts_is_learned_whole),
         cmocka_unit_test(a_job_that_never_repeats_grows_instead_of_moving_for_ever),
