@@ -58,6 +58,24 @@ static void even_a_step_of_a_few_requests_settles(void **state)
     close_bench(&self);
 }
 
+/* Whenever the step is learned, one of these runs keeps its batch just then. */
+static void a_block_that_overstays_keeps_its_place(void **state)
+{
+    for (int overstay = 1; overstay < 8; overstay++) {
+        bench self = open_bench(&TIGHT, 80 * UL_GIB);
+        void *batch = take(&self, 9 * UL_MIB, 0);
+        for (int step = 0; step <= overstay; step++) {
+            train_one_step(&self, 4000000);
+            drop(&self, step < overstay ? batch : take(&self, 512, 0));
+            void *next = take(&self, 9 * UL_MIB, 0);
+            assert_true(step < overstay || next != batch);
+            batch = next;
+            drop(&self, take(&self, 5 * UL_MIB, 0));
+        }
+        close_bench(&self);
+    }
+}
+
 static void a_new_step_is_learned_after_the_old(void **state)
 {
     bench self = open_bench(&TIGHT, 80 * UL_GIB);
@@ -153,6 +171,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_repeating_step_needs_no_driver_call_from_the_fifth_on),
         cmocka_unit_test(even_a_step_of_a_few_requests_settles),
+        cmocka_unit_test(a_block_that_overstays_keeps_its_place),
         cmocka_unit_test(a_new_step_is_learned_after_the_old),
         cmocka_unit_test(a_step_made_of_repeating_parts_is_learned_whole),
         cmocka_unit_test(a_job_that_never_repeats_grows_instead_of_moving_for_ever),

@@ -159,11 +159,15 @@ static ul_status read_line(reader *in, char *line, size_t length)
 {
     if (strlen(line) != length)
         return malformed("a script is UTF-8 text, with no zero byte");
-    line[strcspn(line, "#")] = '\0';
-    in->rest = line + (strncmp(line, BYTE_ORDER_MARK, 3) ? 0 : 3);
-    if (!at_end(in))
-        UL_TRY(read_op(in, next_word(in)));
-    return at_end(in) ? UL_OK : malformed("too many arguments");
+    line += strncmp(line, BYTE_ORDER_MARK, 3) ? 0 : 3;
+    while ((in->rest = strsep(&line, "\r"))) {
+        in->rest[strcspn(in->rest, "#")] = '\0';
+        if (!at_end(in))
+            UL_TRY(read_op(in, next_word(in)));
+        if (!at_end(in))
+            return malformed("too many arguments");
+    }
+    return UL_OK;
 }
 
 ul_status script_read(FILE *file, script *out)

@@ -20,9 +20,10 @@ def test_placements_and_counters_are_printed():
     ]
 
 
-def test_a_script_saved_on_windows_runs_the_same():
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_a_byte_order_mark_and_other_line_ends_change_nothing(line_end):
     script = "conf roundup_power2_divisions:2\nalloc 1 5000000 0\nstats allocated_bytes.all\n"
-    assert run_ops("\ufeff" + script.replace("\n", "\r\n")) == run_ops(script)
+    assert run_ops("\ufeff" + script.replace("\n", line_end)) == run_ops(script)
 
 
 @pytest.mark.parametrize(
