@@ -47,13 +47,14 @@ UL_API void ul_allocator_destroy(ul_allocator *allocator);
 UL_API ul_status ul_allocator_configure(ul_allocator *allocator, const char *settings);
 
 /* Allocates `size` bytes, aligned to 512, for work on `stream` (NULL: the default stream).
- * A size of 0 succeeds and yields NULL.
+ * A size of 0 succeeds and yields NULL. The tight policy may wait for `stream` in order to move
+ * pages, and when the device is full either policy may wait for any stream.
  *
  * UL_ERR_NO_DEVICE_MEMORY means that releasing the cache did not help; ul_last_error()
  * says what was asked for, what is held and the largest free block. */
 UL_API ul_status ul_alloc(ul_allocator *allocator, uint64_t size, ul_stream *stream, void **out);
 
-/* Frees a block once the work queued so far on `stream` is done with it. It never waits.
+/* Frees a block once the work queued so far on `stream` is done with it, without waiting for that.
  * A NULL `stream` means the block's own; naming that stream is faster where there are several.
  * Freeing NULL does nothing; any other pointer that is not live is UL_ERR_INVALID_POINTER. */
 UL_API ul_status ul_free(ul_allocator *allocator, void *pointer, ul_stream *stream);

@@ -42,11 +42,12 @@ static ul_status find_stream_heap(ul_allocator *allocator, ul_stream *stream, bo
     ul_heap heap = {.allocator = allocator, .stream = stream};
     /* The small heap comes first, and tells ul_free() the stream's lane. */
     if (!(*out = heaps[false])) {
-        if (allocator->heaps.count)
+        if (allocator->lanes[allocator->lane_count - 1]->taken)
             UL_TRY(add_lane(allocator));
         heap.lane = allocator->lanes[allocator->lane_count - 1];
         UL_TRY(add_heap(allocator, heap, out));
         heaps[false] = *out;
+        heap.lane->taken = true;
     }
     heap.lane = (*out)->lane;
     if (large && !(*out = heaps[true])) {
@@ -261,6 +262,7 @@ ul_status ul_pool_create(ul_allocator *allocator, ul_pool **out)
     if (!pool)
         return ul_fail_host_memory();
     ul_lock_all(allocator);
+    sweep_pools(allocator);
     *pool = (ul_pool){allocator, allocator->pools, ++allocator->pools_created, false};
     allocator->pools = pool;
     ul_unlock_all(allocator);

@@ -22,6 +22,7 @@
 struct ul_lane {
     _Alignas(2 * UL_CACHE_LINE) atomic_bool locked; /* Lines are prefetched in pairs. */
     bool unsettled; /* A counter is over its ceiling: whoever locks all next settles it. */
+    bool taken;     /* By a stream. */
     ul_table table;
     ul_block_store store;
     ul_tally tally;
@@ -43,6 +44,7 @@ struct ul_allocator {
     bool spans_streams; /* A setting counts across streams, so every request locks all. */
     bool may_page;      /* Whether the tight policy uses virtual memory. */
     uint64_t limit;
+    bool has_waited; /* The request in hand has, for its stream. */
     ul_pending pending;
     ul_history history;
 

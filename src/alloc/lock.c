@@ -56,8 +56,9 @@ void ul_unlock_all(ul_allocator *allocator)
 void ul_lane_settle(ul_allocator *allocator, ul_lane *lane)
 {
     for (size_t i = allocator->lane_count; i-- > 0;)
-        if (allocator->lanes[i] != lane)
-            ul_tally_borrow(&lane->tally, &allocator->lanes[i]->tally);
+        if (allocator->lanes[i] != lane &&
+            ul_tally_borrow(&lane->tally, &allocator->lanes[i]->tally))
+            break;
     ul_tally_raise_ceilings(&lane->tally);
     lane->unsettled = false;
 }

@@ -8,6 +8,16 @@ ul_status ul_heap_wait(ul_heap *heap)
     return UL_OK;
 }
 
+ul_status ul_heap_poll(ul_heap *heap)
+{
+    const ul_device *device = heap->allocator->device;
+    bool done = true;
+    if (heap->in_use)
+        UL_TRY(device->ops->stream_query(device->backend, heap->stream->native, &done));
+    heap->in_use = !done;
+    return UL_OK;
+}
+
 uint64_t ul_device_available(const ul_device *device)
 {
     uint64_t available, total;

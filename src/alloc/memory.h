@@ -11,6 +11,9 @@
 /* Waits until no queued work can use the heap's free blocks. Must come before they leave it. */
 ul_status ul_heap_wait(ul_heap *heap);
 
+/* Clears the heap's `in_use` if that takes no waiting. */
+ul_status ul_heap_poll(ul_heap *heap);
+
 /* Each adds a segment to the heap. Its one block, *out, is free, and in no index. */
 ul_status ul_segment_allocate(ul_heap *heap, uint64_t size, ul_block **out);
 ul_status ul_segment_reserve(ul_heap *heap, uint64_t size, uint64_t page_size, ul_block **out);

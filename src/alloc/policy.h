@@ -6,6 +6,9 @@
 #include "alloc/block.h"
 #include "alloc/settings.h"
 
+/* From obtain(), unless the allocator `has_waited`: ask again once the heap's stream is idle. */
+#define UL_WAIT_FIRST ((ul_status)15)
+
 typedef struct ul_policy_ops {
     ul_policy kind;
     size_t state_size; /* Of its part of the allocator, which starts as zeros. */

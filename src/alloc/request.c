@@ -123,6 +123,21 @@ static ul_status find_block(ul_allocator *allocator, ul_pool *pool, ul_stream *s
     return status;
 }
 
+static ul_status try_alloc(ul_allocator *allocator, uint64_t size, ul_stream *stream, void **out,
+                           ul_pool *pool, bool has_waited)
+{
+    ul_block *block = NULL;
+    ul_lock_all(allocator);
+    allocator->has_waited = has_waited;
+    ul_status status = find_block(allocator, pool, stream, size, &block);
+    if (status == UL_OK) {
+        ul_block_commit(allocator, block, size);
+        *out = ul_pointer(block->address);
+    }
+    ul_unlock_all(allocator);
+    return status;
+}
+
 UL_NOINLINE static ul_status alloc_locking_all(ul_allocator *allocator, uint64_t size,
                                                ul_stream *stream, void **out, ul_pool *pool)
 {
@@ -135,15 +150,13 @@ UL_NOINLINE static ul_status alloc_locking_all(ul_allocator *allocator, uint64_t
                        "out of memory: asked for %" PRIu64 " bytes, which is 1 EiB or more; "
                        "the size has probably overflowed",
                        size);
-    ul_block *block = NULL;
-    ul_lock_all(allocator);
-    ul_status status = find_block(allocator, pool, stream, size, &block);
-    if (status == UL_OK) {
-        ul_block_commit(allocator, block, size);
-        *out = ul_pointer(block->address);
-    }
-    ul_unlock_all(allocator);
-    return status;
+    ul_status status = try_alloc(allocator, size, stream, out, pool, false);
+    if (status != UL_WAIT_FIRST)
+        return status;
+    /* With no lock held: the stream may be waiting for work that another thread has yet to queue.
+     */
+    UL_TRY(ul_stream_synchronize(allocator->device, stream));
+    return try_alloc(allocator, size, stream, out, pool, true);
 }
 
 UL_INLINE ul_heap *heap_of(ul_allocator *allocator, const ul_stream *stream, bool large)

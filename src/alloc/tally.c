@@ -13,13 +13,12 @@ static void move_ceiling(ul_tally *tally, size_t row, size_t counter, int64_t ch
     tally->room[row][counter] += change;
 }
 
-void ul_tally_borrow(ul_tally *tally, ul_tally *lender)
+bool ul_tally_borrow(ul_tally *tally, ul_tally *lender)
 {
+    bool enough = true;
     for (size_t row = 0; row < UL_ROW_COUNT; row++) {
         for (size_t counter = 0; counter < UL_COUNTER_COUNT; counter++) {
             int64_t spare = lender->room[row][counter];
-            if (spare <= 0)
-                continue;
             /* Beyond what is needed now, take toward what the lane has needed before, so that
              * one settlement covers the rest of its climb. */
             int64_t needed = lesser(-tally->room[row][counter], spare);
@@ -30,8 +29,10 @@ void ul_tally_borrow(ul_tally *tally, ul_tally *lender)
                 move_ceiling(lender, row, counter, -taken);
                 move_ceiling(tally, row, counter, taken);
             }
+            enough &= tally->room[row][counter] >= 0;
         }
     }
+    return enough;
 }
 
 void ul_tally_raise_ceilings(ul_tally *tally)

@@ -60,8 +60,9 @@ static inline int64_t ul_tally_current(const ul_tally *tally, size_t row, size_t
     return tally->ceiling[row][counter] - tally->room[row][counter];
 }
 
-/* Settling is: borrow from each other lane, then raise whatever ceilings are still too low. */
-void ul_tally_borrow(ul_tally *tally, ul_tally *lender);
+/* Settling is: borrow from each other lane, then raise whatever ceilings are still too low.
+ * Borrowing returns whether the lane now has enough. */
+bool ul_tally_borrow(ul_tally *tally, ul_tally *lender);
 void ul_tally_raise_ceilings(ul_tally *tally);
 
 /* Adds this lane's share to `stats`. It must be settled. */

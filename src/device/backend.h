@@ -34,6 +34,8 @@ typedef struct ul_backend_ops {
     /* Called for all streams together, after each has been synchronised. */
     void (*stream_destroy)(void *self, void *stream);
     ul_status (*stream_launch)(void *self, void *stream, void (*function)(void *), void *argument);
+    /* Whether all its work has finished. Never waits. */
+    ul_status (*stream_query)(void *self, void *stream, bool *done);
     ul_status (*stream_synchronize)(void *self, void *stream);
     ul_status (*stream_wait_event)(void *self, void *stream, void *event);
 

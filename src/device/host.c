@@ -132,6 +132,12 @@ static ul_status host_stream_launch(void *backend, void *stream, void (*function
     return ul_worker_submit(stream, (ul_milestone){0}, function, argument);
 }
 
+static ul_status host_stream_query(void *backend, void *stream, bool *done)
+{
+    *done = ul_milestone_reached(ul_worker_milestone(stream));
+    return UL_OK;
+}
+
 static ul_status host_stream_synchronize(void *backend, void *stream)
 {
     ul_milestone_wait(ul_worker_milestone(stream));
@@ -199,6 +205,7 @@ static const ul_backend_ops HOST_OPS = {
     .stream_create = host_stream_create,
     .stream_destroy = host_stream_destroy,
     .stream_launch = host_stream_launch,
+    .stream_query = host_stream_query,
     .stream_synchronize = host_stream_synchronize,
     .stream_wait_event = host_stream_wait_event,
     .event_create = host_event_create,

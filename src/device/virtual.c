@@ -206,6 +206,12 @@ static ul_status virtual_stream_launch(void *backend, void *stream, void (*funct
     return UL_OK;
 }
 
+static ul_status virtual_stream_query(void *backend, void *stream, bool *done)
+{
+    *done = true;
+    return UL_OK;
+}
+
 /* Manual events stay unfinished: a script or a history says when they finish. */
 static ul_status virtual_stream_synchronize(void *backend, void *stream)
 {
@@ -273,6 +279,7 @@ static const ul_backend_ops VIRTUAL_OPS = {
     .stream_create = virtual_stream_create,
     .stream_destroy = virtual_destroy_object,
     .stream_launch = virtual_stream_launch,
+    .stream_query = virtual_stream_query,
     .stream_synchronize = virtual_stream_synchronize,
     .stream_wait_event = virtual_stream_wait_event,
     .event_create = virtual_event_create,

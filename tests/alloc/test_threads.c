@@ -1,5 +1,8 @@
 /* Real threads, real streams and real memory. Each block is written and checked by queued work
  * after it has been freed, so handing it out or unmapping it too early spoils a pattern. */
+#include <semaphore.h>
+#include <unistd.h>
+
 #include "support.h"
 
 #define THREADS 4
@@ -152,10 +155,49 @@ static void no_count_is_lost_between_threads(void **state)
     close_bench(&shared);
 }
 
+static sem_t gate;
+
+static void wait_at_gate(void *unused)
+{
+    sem_wait(&gate);
+}
+
+static void *take_more_on_the_blocked_stream(void *shared)
+{
+    return take(shared, 500 * UL_MIB, 1);
+}
+
+/* As when a collective waits for its peer. A failure here is a hang, which CTest ends. */
+static void a_blocked_stream_holds_up_only_its_own_requests(void **state)
+{
+    const flavour *kind = *state;
+    bench shared = {0};
+    pthread_t thread;
+    sem_init(&gate, 0, 0);
+    OK(ul_device_open_host(4 * UL_GIB, &shared.device));
+    OK(ul_allocator_create(shared.device, kind->policy, kind->settings, &shared.allocator));
+    OK(ul_stream_create(shared.device, &shared.streams[1]));
+    void *freed = take(&shared, 400 * UL_MIB, 1);
+    take(&shared, 2 * UL_MIB, 1);
+    OK(ul_stream_launch(shared.device, shared.streams[1], wait_at_gate, NULL));
+    drop(&shared, freed);
+    int64_t given_back = stats_of(&shared).num_device_free;
+
+    assert_int_equal(pthread_create(&thread, NULL, take_more_on_the_blocked_stream, &shared), 0);
+    usleep(50000);
+    take(&shared, 400 * UL_MIB, 0);
+    assert_int_equal(stats_of(&shared).num_device_free, given_back);
+    sem_post(&gate);
+    pthread_join(thread, NULL);
+    close_bench(&shared);
+    sem_destroy(&gate);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         EVERY_FLAVOUR(memory_in_use_by_a_stream_is_never_handed_out),
+        EVERY_FLAVOUR(a_blocked_stream_holds_up_only_its_own_requests),
         EVERY_FLAVOUR(no_count_is_lost_between_threads),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

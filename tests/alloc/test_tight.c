@@ -110,6 +110,53 @@ static void a_job_that_never_repeats_grows_instead_of_moving_for_ever(void **sta
     close_bench(&self);
 }
 
+static void the_like_layers_of_varying_batches_are_not_learned_for_ever(void **state)
+{
+    bench self = open_bench(&TIGHT, 80 * UL_GIB);
+    uint64_t calls = 0;
+    for (uint64_t batch = 0; batch < 40; batch++)
+        calls = calls_in_steps(&self, 24, 4000000 - 1000 * batch);
+    assert_int_equal(calls, 0);
+    close_bench(&self);
+}
+
+static void released_pools_and_many_streams_do_not_use_up_addresses(void **state)
+{
+    bench self = open_bench(&TIGHT, 80 * UL_GIB);
+    for (int round = 0; round < 1000; round++) {
+        ul_pool *pool;
+        ul_stream *stream;
+        void *block;
+        OK(ul_pool_create(self.allocator, &pool));
+        OK(ul_pool_alloc(pool, 4 * UL_MIB, NULL, &block));
+        drop(&self, block);
+        ul_pool_release(pool);
+        OK(ul_stream_create(self.device, &stream));
+        OK(ul_alloc(self.allocator, 4 * UL_MIB, stream, &block));
+    }
+    uint64_t addresses = 0;
+    for (size_t i = 0; i < self.allocator->heaps.count; i++)
+        for (const ul_segment *at = self.allocator->heaps.items[i]->segments; at; at = at->next)
+            addresses += at->size;
+    assert_in_range(addresses, 0, 8 * UL_TIB);
+    assert_in_range(self.allocator->heaps.count, 0, 2010);
+    close_bench(&self);
+}
+
+static void a_full_private_pool_finds_the_hole_that_a_wait_opens(void **state)
+{
+    bench self = open_bench(&TIGHT, 6 * UL_MIB);
+    ul_pool *pool;
+    void *first, *block;
+    OK(ul_pool_create(self.allocator, &pool));
+    OK(ul_pool_alloc(pool, 4 * UL_MIB, NULL, &first));
+    OK(ul_pool_alloc(pool, UL_MIB + 1, NULL, &block));
+    OK(ul_free(self.allocator, first, self.streams[1]));
+    OK(ul_pool_alloc(pool, 5 * UL_MIB / 2, NULL, &block));
+    assert_ptr_equal(block, first);
+    close_bench(&self);
+}
+
 static void slack_trades_memory_for_driver_calls(void **state)
 {
     bench self = open_bench(&(flavour){UL_POLICY_TIGHT, "tight_slack:1"}, 80 * UL_GIB);
@@ -175,6 +222,9 @@ int main(void)
         cmocka_unit_test(a_new_step_is_learned_after_the_old),
         cmocka_unit_test(a_step_made_of_repeating_parts_is_learned_whole),
         cmocka_unit_test(a_job_that_never_repeats_grows_instead_of_moving_for_ever),
+        cmocka_unit_test(the_like_layers_of_varying_batches_are_not_learned_for_ever),
+        cmocka_unit_test(released_pools_and_many_streams_do_not_use_up_addresses),
+        cmocka_unit_test(a_full_private_pool_finds_the_hole_that_a_wait_opens),
         cmocka_unit_test(slack_trades_memory_for_driver_calls),
         cmocka_unit_test(no_page_is_stranded_by_gaps_size_class_or_stream),
         cmocka_unit_test(a_layout_gives_its_idle_pages_up_under_pressure),

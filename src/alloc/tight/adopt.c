@@ -8,7 +8,6 @@
 #define MAX_ROUNDS 4 /* A block that outlives its period needs a place for each that it spans. */
 #define MAX_SLOTS 32768
 #define MAX_GAPS 1024
-#define SHORT_PERIOD 16
 #define LIVE_BLOCKS_PER_REQUEST 64 /* Adopting and ending both visit every block. */
 #define WALL UL_BLOCK_UNIT
 #define OUT_OF_THE_WAY ((uint64_t)1 << 63)
@@ -190,21 +189,13 @@ static ul_status build(ul_tight_heap *heap, draft *plan, uint32_t longest)
     return UL_OK;
 }
 
-/* A short cycle in which no page moves is served as well without a layout. */
-static bool is_worth_trying(const ul_tight_heap *heap)
-{
-    const ul_learner *learner = &heap->learner;
-    bool calm = !heap->moved_at || learner->clock - heap->moved_at > learner->period;
-    return !(calm && learner->period < SHORT_PERIOD) &&
-           learner->run >= heap->base.lane->table.count / LIVE_BLOCKS_PER_REQUEST;
-}
-
 void ul_tight_adopt(ul_tight_heap *heap)
 {
     ul_learner *learner = &heap->learner;
     draft plan = {.period = learner->period};
     uint64_t delay = learner->run;
-    if (is_worth_trying(heap) && (plan.layout.step = calloc(plan.period, sizeof(ul_request)))) {
+    if (learner->run >= heap->base.lane->table.count / LIVE_BLOCKS_PER_REQUEST &&
+        (plan.layout.step = calloc(plan.period, sizeof(ul_request)))) {
         uint32_t longest = ul_learner_predict(learner, plan.layout.step);
         if (!longest && learner->run < MAX_ROUNDS * plan.period)
             delay = plan.period / 32 + 1;

@@ -20,7 +20,6 @@ static ul_status settle(ul_tight_heap *heap)
         UL_TRY(ul_tight_back(heap, layout->segment, span, 0, false));
     }
     layout->settled = true;
-    ul_tight_state_of(heap->base.allocator)->moved = 0;
     return UL_OK;
 }
 
@@ -78,6 +77,8 @@ ul_status ul_tight_end_layout(ul_tight_heap *heap)
     ul_block_store *store = &heap->base.lane->store;
     UL_TRY(ul_block_store_reserve(store, (size_t)(layout->end - layout->slots) + 2));
     ul_learner_resume(&heap->learner, layout->step, ul_layout_served(layout));
+    if (ul_learner_judge(&heap->learner, ul_layout_served(layout)))
+        ul_tight_state_of(heap->base.allocator)->moved = 0;
 
     size_t live = 0;
     for (const ul_slot *slot = layout->slots; slot < layout->end; slot++) {

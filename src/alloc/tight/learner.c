@@ -1,8 +1,28 @@
 #include "alloc/tight/learner.h"
 
+#include <sys/mman.h>
+
 #define CREDIT_PER_REQUEST 4
 #define WORTHWHILE_PERIODS 16 /* A layout that served fewer was not worth its moves. */
+#define WORTHWHILE_REQUESTS 16384
+#define STRIKES_FORGIVEN 2
 #define PERIODS_COMPARED 4
+
+/* Mapped rather than allocated, so that a heap with few requests touches little of it. */
+void ul_learner_start(ul_learner *learner)
+{
+    if (learner->notes)
+        return;
+    void *notes =
+        mmap(NULL, sizeof(ul_notes), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    learner->notes = notes == MAP_FAILED ? NULL : notes;
+}
+
+void ul_learner_clear(ul_learner *learner)
+{
+    if (learner->notes)
+        munmap(learner->notes, sizeof(ul_notes));
+}
 
 void ul_learner_guess(ul_learner *learner, uint32_t period)
 {
@@ -53,7 +73,16 @@ void ul_learner_resume(ul_learner *learner, const ul_request *step, uint64_t ser
         *ul_learner_sighting(learner, request->key) =
             (ul_sighting){request->key, learner->clock - age};
     }
-    if (served < (uint64_t)WORTHWHILE_PERIODS * period) {
+}
+
+/* A few strikes are a job that changes its step. More are the like layers of one batch. */
+bool ul_learner_judge(ul_learner *learner, uint64_t served)
+{
+    uint32_t period = learner->period;
+    bool lasted = served >= (uint64_t)WORTHWHILE_PERIODS * period;
+    learner->strikes = served >= WORTHWHILE_REQUESTS ? 0 : learner->strikes + lasted;
+    bool paid_off = lasted && learner->strikes <= STRIKES_FORGIVEN;
+    if (!paid_off) {
         learner->distrusted = (uint32_t)ul_max(learner->distrusted, period);
         learner->patience =
             (uint32_t)ul_min(ul_max(learner->patience, 2 * (learner->run + served)), INT32_MAX);
@@ -61,4 +90,5 @@ void ul_learner_resume(ul_learner *learner, const ul_request *step, uint64_t ser
         learner->distrusted = learner->patience = 0;
     }
     learner->period = learner->run = 0;
+    return paid_off;
 }

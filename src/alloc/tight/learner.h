@@ -35,8 +35,13 @@ typedef struct ul_learner {
     uint32_t wait;   /* A run longer than this is worth a layout. */
     /* Periods up to `distrusted` have broken off early before, and need a run of `patience`. */
     uint32_t distrusted, patience;
+    uint32_t strikes;             /* Layouts in a row that lasted many periods, but few requests. */
     uint32_t credit, credited_at; /* Bounds looking back to a constant for each request. */
 } ul_learner;
+
+/* Without memory for its notes, it learns nothing. */
+void ul_learner_start(ul_learner *learner);
+void ul_learner_clear(ul_learner *learner);
 
 static inline ul_request *ul_learner_at(const ul_learner *learner, uint32_t time)
 {
@@ -76,11 +81,6 @@ UL_INLINE void ul_learner_note_idle(const ul_learner *learner, const ul_block *b
         ul_learner_at(learner, block->stamp)->lifetime = age;
 }
 
-static inline bool ul_learner_is_ripe(const ul_learner *learner)
-{
-    return learner->run > learner->wait;
-}
-
 /* Asks again after `requests` more, if the run lasts. */
 static inline void ul_learner_postpone(ul_learner *learner, uint64_t requests)
 {
@@ -93,5 +93,8 @@ uint32_t ul_learner_predict(const ul_learner *learner, ul_request *step);
 
 /* Takes up again after the latest `served` requests followed `step` without being noted. */
 void ul_learner_resume(ul_learner *learner, const ul_request *step, uint64_t served);
+
+/* Drops the guess whose layout has just ended. Returns whether the layout paid off. */
+bool ul_learner_judge(ul_learner *learner, uint64_t served);
 
 #endif

@@ -5,7 +5,7 @@ UL_NOINLINE static ul_block *take_by_fit(ul_tight_heap *heap, uint64_t size)
 {
     ul_block_store *store = &heap->base.lane->store;
     ul_block *block = ul_fit_find(&heap->free, size);
-    if (UL_UNLIKELY(!block || !store->spare || ul_learner_is_ripe(&heap->learner)))
+    if (UL_UNLIKELY(!block || !store->spare || ul_tight_wants_layout(heap)))
         return NULL;
     if (block->segment->page_size) {
         ul_page_span span = ul_pages_under(block->segment, block->address, size);
@@ -47,7 +47,7 @@ static ul_status obtain(ul_tight_heap *heap, uint64_t size, ul_block **out)
     /* Nothing is given up for a request that an empty device could not meet. */
     if (size > allocator->device->total)
         return UL_ERR_NO_DEVICE_MEMORY;
-    if (!heap->layout.next && ul_learner_is_ripe(&heap->learner))
+    if (!heap->layout.next && ul_tight_wants_layout(heap))
         ul_tight_adopt(heap);
     if (heap->layout.next) {
         UL_TRY(ul_tight_follow_layout(heap, size, out));
@@ -71,12 +71,14 @@ static ul_status tight_release_cache(ul_allocator *allocator)
 {
     for (size_t i = 0; i < allocator->heaps.count; i++) {
         ul_tight_heap *heap = ul_as_tight(allocator->heaps.items[i]);
-        uint64_t everything = UINT64_MAX;
+        ul_demand everything = {heap, UINT64_MAX, .pressed = true};
         if (!ul_heap_can_release(&heap->base))
             continue;
         UL_TRY(ul_tight_end_layout(heap));
-        UL_TRY(allocator->may_page ? ul_tight_release_pages(heap)
-                                   : ul_tight_release_segments(heap, &everything));
+        ul_status status = ul_tight_collect_from(heap, &everything);
+        ul_pages_destroy_loose(allocator, UL_PAGE_SIZE);
+        UL_TRY(status);
+        UL_TRY(ul_tight_release_all(heap, &everything));
         heap->robbed = heap->keeps = false;
     }
     *ul_tight_state_of(allocator) = (ul_tight_state){0};
@@ -96,7 +98,7 @@ static void tight_clear_heap(ul_heap *base)
 {
     ul_tight_heap *heap = ul_as_tight(base);
     ul_layout_clear(&heap->layout);
-    free(heap->learner.notes);
+    ul_learner_clear(&heap->learner);
 }
 
 const ul_policy_ops ul_tight_policy = {

@@ -3,20 +3,38 @@
 #include "alloc/tight/tight.h"
 
 #define SMALL_RANGE (16 * UL_GIB)
+#define GENEROUS_HEAPS 32
+#define MODEST_RANGE (256 * UL_MIB)
 
-/* Room for the device's worth of blocks, the gaps between them, and a layout beside them. */
+/* Room for the device's worth of blocks, the gaps between them, and a layout beside them. Among
+ * very many heaps, which would use up the process's addresses, it is reached by doubling. */
 static uint64_t range_size(const ul_heap *heap)
 {
     uint64_t total = heap->allocator->device->total;
-    if (!heap->large)
-        return ul_min(total, SMALL_RANGE);
-    return heap->pool ? total : 3 * total;
+    uint64_t full = !heap->large ? ul_min(total, SMALL_RANGE) : heap->pool ? total : 3 * total;
+    if (heap->allocator->heaps.count <= GENEROUS_HEAPS)
+        return full;
+    return ul_min(full, ul_max(MODEST_RANGE, heap->segments ? 4 * heap->segments->size : 0));
 }
 
-static ul_status add_range(ul_tight_heap *heap, uint64_t size, ul_block **out)
+/* Nothing will use a released pool's idle ranges again. */
+static ul_status release_dead_ranges(ul_tight_heap *heap, bool pressed)
 {
-    if (!heap->learner.notes && !heap->base.pool)
-        heap->learner.notes = calloc(1, sizeof(ul_notes)); /* It can do without. */
+    ul_allocator *allocator = heap->base.allocator;
+    for (size_t i = 0; i < allocator->heaps.count; i++) {
+        ul_heap *other = allocator->heaps.items[i];
+        if (other->pool && other->pool->released)
+            UL_TRY(
+                ul_tight_release_all(ul_as_tight(other), &(ul_demand){heap, .pressed = pressed}));
+    }
+    return UL_OK;
+}
+
+static ul_status add_range(ul_tight_heap *heap, uint64_t size, bool pressed, ul_block **out)
+{
+    UL_TRY(release_dead_ranges(heap, pressed));
+    if (!heap->base.pool)
+        ul_learner_start(&heap->learner);
     /* Address space may be limited too. */
     for (uint64_t wanted = ul_max(range_size(&heap->base), size);;
          wanted = ul_max(wanted / 2, size)) {
@@ -48,15 +66,17 @@ static ul_status occupy_best_fit(ul_tight_heap *heap, uint64_t size, bool presse
 {
     ul_block *block = ul_fit_find(&heap->free, size);
     if (!block)
-        UL_TRY(add_range(heap, size, &block));
+        UL_TRY(add_range(heap, size, pressed, &block));
     return occupy(heap, block, block->address, size, pressed, out);
 }
 
-/* The pages that no live block touches now, and that a block at `address` would. */
+/* The pages that a block at `address` would add to those that cannot move. */
 static size_t pages_gained(const ul_block *free_block, uint64_t address, uint64_t size)
 {
     const ul_segment *segment = free_block->segment;
     ul_page_span span = ul_pages_under(segment, address, size);
+    if (!ul_heap_can_release(segment->heap))
+        return span.end - span.first - ul_bitmap_count(&segment->mapped, span.first, span.end);
     uint64_t start = segment->address + span.first * UL_PAGE_SIZE;
     uint64_t end = segment->address + span.end * UL_PAGE_SIZE;
     size_t shared = (size_t)(start < free_block->address) + (end > ul_block_end(free_block));

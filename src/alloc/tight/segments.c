@@ -11,16 +11,26 @@ static uint64_t segment_size_for(const ul_tight_heap *heap, uint64_t size)
     return ul_round_up(copies * size, UL_PAGE_SIZE);
 }
 
-ul_status ul_tight_release_segments(ul_tight_heap *heap, uint64_t *wanted)
+ul_status ul_tight_release(ul_tight_heap *donor, const ul_block *block, ul_demand *demand,
+                           bool *ready)
 {
-    for (ul_segment *segment = heap->base.segments, *next; segment && *wanted; segment = next) {
+    if (block->state != UL_BLOCK_FREE || !ul_block_is_whole(block))
+        return UL_OK;
+    UL_TRY(ul_tight_await(donor, demand, ready));
+    if (*ready) {
+        demand->wanted = ul_excess(demand->wanted, block->size);
+        ul_fit_remove(&donor->free, block);
+        ul_segment_release(block->segment);
+    }
+    return UL_OK;
+}
+
+ul_status ul_tight_release_all(ul_tight_heap *donor, ul_demand *demand)
+{
+    bool ready;
+    for (ul_segment *segment = donor->base.segments, *next; segment; segment = next) {
         next = segment->next;
-        if (segment->first->state != UL_BLOCK_FREE || !ul_block_is_whole(segment->first))
-            continue;
-        UL_TRY(ul_heap_wait(&heap->base));
-        *wanted -= ul_min(*wanted, segment->size);
-        ul_fit_remove(&heap->free, segment->first);
-        ul_segment_release(segment);
+        UL_TRY(ul_tight_release(donor, segment->first, demand, &ready));
     }
     return UL_OK;
 }
@@ -32,7 +42,7 @@ static ul_status grow(ul_tight_heap *heap, uint64_t size, ul_block **out)
         return UL_ERR_NO_DEVICE_MEMORY;
     UL_TRY(ul_segment_allocate(&heap->base, size, out));
     ul_fit_insert(&heap->free, *out);
-    ul_tight_note_growth(heap);
+    ul_tight_note_growth(heap, size);
     return UL_OK;
 }
 
@@ -51,8 +61,8 @@ static ul_status find_or_grow(ul_tight_heap *heap, uint64_t size, ul_block **out
     if ((*out = ul_fit_find(&heap->free, size)))
         return UL_OK;
     uint64_t segment_size = segment_size_for(heap, size);
-    uint64_t wanted = ul_excess(segment_size, ul_tight_plan_growth(heap, size).allowance);
-    UL_TRY(ul_tight_collect(heap, false, ul_tight_release_segments, &wanted));
+    ul_demand demand = ul_tight_demand(heap, segment_size, size, false);
+    UL_TRY(ul_tight_collect(&demand));
     ul_status status = grow(heap, segment_size, out);
     if (status != UL_ERR_NO_DEVICE_MEMORY)
         return status;
@@ -60,8 +70,7 @@ static ul_status find_or_grow(ul_tight_heap *heap, uint64_t size, ul_block **out
     UL_TRY(ul_tight_begin_retry(heap->base.allocator));
     if ((*out = any_fit(heap, size)))
         return UL_OK;
-    wanted = UINT64_MAX;
-    UL_TRY(ul_tight_collect(heap, true, ul_tight_release_segments, &wanted));
+    UL_TRY(ul_tight_collect(&(ul_demand){heap, UINT64_MAX, .pressed = true}));
     return grow(heap, ul_round_up(size, UL_PAGE_SIZE), out);
 }
 

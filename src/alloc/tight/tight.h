@@ -13,7 +13,7 @@
 typedef struct ul_tight_state {
     uint64_t high_water;  /* Of reserved bytes. */
     uint64_t most_in_use; /* At any growth. */
-    uint64_t moved;       /* Bytes taken from one place to serve another, since a layout settled. */
+    uint64_t moved; /* Bytes taken from one place to serve another, since a layout last paid off. */
 } ul_tight_state;
 
 typedef struct ul_tight_heap {
@@ -36,6 +36,17 @@ static inline ul_tight_state *ul_tight_state_of(const ul_allocator *allocator)
     return allocator->policy_state;
 }
 
+#define UL_SHORT_PERIOD 16
+
+/* A short cycle in which no page moves is served as well without a layout. */
+static inline bool ul_tight_wants_layout(const ul_tight_heap *heap)
+{
+    const ul_learner *learner = &heap->learner;
+    return learner->run > learner->wait &&
+           (learner->period >= UL_SHORT_PERIOD ||
+            (heap->moved_at && learner->clock - heap->moved_at <= learner->period));
+}
+
 /* The first page that `size` bytes at `address` touch, and the one after the last. */
 typedef struct ul_page_span {
     size_t first, end;
@@ -52,22 +63,28 @@ static inline ul_page_span ul_pages_under(const ul_segment *segment, uint64_t ad
 
 /* ---- growth.c: when to take more from the device, and when to move what is idle. ---- */
 
-typedef struct ul_growth {
-    uint64_t allowance; /* How many more bytes may be reserved before idle memory has to move. */
-    bool is_record;     /* More is in use than ever, so the job has not found its rhythm. */
-} ul_growth;
+/* A search for idle memory. */
+typedef struct ul_demand {
+    ul_tight_heap *heap; /* That it is for. */
+    uint64_t wanted;     /* Bytes still to be found. */
+    bool pressed;   /* The device has no more, so every heap gives, and any stream is waited for. */
+    bool is_record; /* More is in use than ever, so heaps that keep their memory give too. */
+} ul_demand;
 
-/* For a block of `size` that the heap cannot serve from what it has. */
-ul_growth ul_tight_plan_growth(const ul_tight_heap *heap, uint64_t size);
+/* The part of `needed` bytes, for a block of `size`, that should move rather than be new. */
+ul_demand ul_tight_demand(ul_tight_heap *heap, uint64_t needed, uint64_t size, bool pressed);
 
-/* Takes memory from the heaps that can spare it, the others before `heap`, until `take` has
- * brought *wanted bytes to 0. */
-typedef ul_status ul_tight_taker(ul_tight_heap *donor, uint64_t *wanted);
-ul_status ul_tight_collect(ul_tight_heap *heap, bool pressed, ul_tight_taker *take,
-                           uint64_t *wanted);
+/* Makes pages loose, or releases whole segments, from other heaps first. */
+ul_status ul_tight_collect(ul_demand *demand);
 
-/* The heap has got memory from the device or from another place. */
-void ul_tight_note_growth(ul_tight_heap *heap);
+/* The same from one heap, whether it keeps its memory or not. */
+ul_status ul_tight_collect_from(ul_tight_heap *donor, ul_demand *demand);
+
+/* Sets *ready if the donor's idle memory may leave it now. May yield UL_WAIT_FIRST. */
+ul_status ul_tight_await(ul_tight_heap *donor, const ul_demand *demand, bool *ready);
+
+/* The heap has got memory for a block of `size`, from the device or from another place. */
+void ul_tight_note_growth(ul_tight_heap *heap, uint64_t size);
 
 /* Waits for pending blocks, and counts a retry. */
 ul_status ul_tight_begin_retry(ul_allocator *allocator);
@@ -79,16 +96,21 @@ ul_status ul_tight_begin_retry(ul_allocator *allocator);
 ul_status ul_tight_back(ul_tight_heap *heap, ul_segment *segment, ul_page_span span, uint64_t size,
                         bool pressed);
 
-/* Returns all the heap's idle pages and ranges to the device. It has no layout. */
-ul_status ul_tight_release_pages(ul_tight_heap *heap);
+/* Makes the free block's idle pages loose, as far as they are wanted and ready. */
+ul_status ul_tight_loosen(ul_tight_heap *donor, const ul_block *block, ul_demand *demand,
+                          bool *ready);
 
 /* ---- ranges.c and segments.c: a block by any means, with virtual memory and without. ---- */
 
 ul_status ul_tight_obtain_paged(ul_tight_heap *heap, uint64_t size, ul_block **out);
 ul_status ul_tight_obtain_segment(ul_tight_heap *heap, uint64_t size, ul_block **out);
 
-/* Releases the heap's idle segments until *wanted bytes are gone. */
-ul_tight_taker ul_tight_release_segments;
+/* Releases the free block's segment, if it is all of it and ready. */
+ul_status ul_tight_release(ul_tight_heap *donor, const ul_block *block, ul_demand *demand,
+                           bool *ready);
+
+/* Releases every segment of the heap that is idle and ready. The heap has no layout. */
+ul_status ul_tight_release_all(ul_tight_heap *donor, ul_demand *demand);
 
 /* ---- adopt.c ---- */
 
