@@ -90,7 +90,7 @@ static inline void close_bench(const bench *self)
 
 static inline void *take(const bench *self, uint64_t size, size_t stream)
 {
-    void *block;
+    void *block = NULL;
     OK(ul_alloc(self->allocator, size, self->streams[stream], &block));
     return block;
 }

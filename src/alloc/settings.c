@@ -254,3 +254,13 @@ ul_settings_string ul_settings_for_torch(const ul_settings *settings)
         append_fraction(&out, "per_process_memory_fraction", settings->memory_fraction);
     return out;
 }
+
+ul_settings_string ul_settings_for_tight(const ul_settings *settings)
+{
+    ul_settings_string out = {""};
+    if (!settings->tight_virtual_memory)
+        APPEND(&out, "tight_virtual_memory:False");
+    if (settings->tight_slack > 0)
+        append_fraction(&out, "tight_slack", settings->tight_slack);
+    return out;
+}

@@ -32,4 +32,7 @@ ul_status ul_settings_apply(ul_settings *settings, const char *text);
 /* The string that gives PyTorch these settings; empty for its defaults. */
 ul_settings_string ul_settings_for_torch(const ul_settings *settings);
 
+/* The same for the keys that only the tight policy has. */
+ul_settings_string ul_settings_for_tight(const ul_settings *settings);
+
 #endif

@@ -21,7 +21,7 @@ typedef enum ul_action {
 
 /* The one event type. */
 typedef struct ul_record {
-    uint64_t address; /* For UL_ACTION_OOM, the bytes that the device had free. */
+    uint64_t address; /* For UL_ACTION_OOM, the bytes that the device had free, or UINT64_MAX. */
     uint64_t size;    /* For a block, as requested; for UL_ACTION_OOM, as rounded. */
     int64_t time_us;
     uint32_t stack;  /* 0 for none, else one more than an index into the snapshot's stacks. */

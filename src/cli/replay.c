@@ -87,6 +87,9 @@ static ul_status read_arguments(request *self, int argc, char **argv)
         {"min-capacity", no_argument, NULL, 'm'},   {"json", no_argument, NULL, 'j'},
         {"help", no_argument, NULL, 'h'},           {0}};
     for (int option, index = 0; (option = getopt_long(argc, argv, ":h", OPTIONS, &index)) != -1;) {
+        if (option == '?' && optopt && strncmp(argv[optind - 1], "--", 2) != 0)
+            return ul_fail(UL_ERR_INVALID_ARGUMENT,
+                           "'-%c' is not an option of replay: its options begin with --", optopt);
         if (option == '?' || option == ':')
             return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%s' %s", argv[optind - 1],
                            option == ':' ? "needs a value" : "is not an option of replay");
@@ -120,10 +123,9 @@ static int replay_and_print(request *self, ul_timeline *timeline)
     ul_replay_options options = self->options;
     if (!self->conf)
         options.settings = timeline->settings;
-    if (options.settings.memory_fraction < 1 && !options.capacity && !timeline->capacity)
-        return cli_complain("%s does not show the device's size, so per_process_memory_fraction "
-                            "needs --capacity",
-                            name_of(self));
+    if (options.settings.memory_fraction < 1 && !options.capacity)
+        return cli_complain("--conf has a per_process_memory_fraction, so give the whole device's "
+                            "size as --capacity");
 
     ul_replay_result results[2];
     ul_replay_report report = {self->path, timeline, results, self->one_policy ? 1 : 2};

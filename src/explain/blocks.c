@@ -88,7 +88,6 @@ static ul_status follow_alloc(follower *self, const ul_record *record, size_t ev
     if (unfreed != UINT32_MAX)
         block->block = unfreed;
     self->timeline->cues[event] = (ul_cue){block->block, 0, UL_CUE_ALLOC};
-    self->timeline->end_of_requests = event + 1;
     return ul_level_move(&self->requested, (int64_t)record->size);
 }
 

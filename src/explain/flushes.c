@@ -73,28 +73,42 @@ static uint64_t growth_for(const ul_timeline *timeline, uint64_t request)
     return ul_torch_segment_size(request);
 }
 
+/* A handler may make a few tensors before the dump. A job that goes on asks for far more. */
+static bool goes_on_after(const ul_timeline *timeline, size_t event)
+{
+    uint64_t asked = 0, trifle = timeline->peak_requested / 100;
+    for (; event < timeline->device->records.count && asked <= trifle; event++)
+        if (timeline->cues[event].kind == UL_CUE_ALLOC)
+            asked += timeline->device->records.items[event].size;
+    return asked > trifle;
+}
+
 /* Where the device had room and the request failed all the same, a limit was the cause. */
 static void find_capacity(ul_timeline *timeline)
 {
-    const ul_device_snapshot *device = timeline->device;
-    uint64_t reserved = timeline->start_reserved;
-    size_t last = 0;
+    const ul_record *records = timeline->device->records.items;
+    uint64_t reserved = timeline->start_reserved, latest_request = 0;
+    size_t latest = 0;
     for (size_t n = 0; n < timeline->landmarks.count; n++) {
-        size_t i = timeline->landmarks.items[n];
-        const ul_record *record = &device->records.items[i];
+        const ul_record *record = &records[timeline->landmarks.items[n]];
         reserved += (uint64_t)ul_reserved_change(record);
         if (record->action != UL_ACTION_OOM)
             continue;
-        timeline->cues[last = i].kind = UL_CUE_OOM;
+        latest = timeline->landmarks.items[n];
+        timeline->cues[latest].kind = UL_CUE_OOM;
         timeline->ooms++;
+        timeline->largest_survived = ul_max(timeline->largest_survived, latest_request);
+        latest_request = record->size;
         bool full = record->address < growth_for(timeline, record->size);
         uint64_t seen = reserved + (full ? record->address : 0);
         timeline->capacity_is_exact = full && seen >= timeline->peak_reserved;
         timeline->capacity = ul_max(ul_max(seen, timeline->peak_reserved), UL_PAGE_SIZE);
     }
-    if (timeline->ooms && last >= timeline->end_of_requests) {
-        timeline->cues[last].extra = 1;
-        timeline->fatal_request = device->records.items[last].size;
+    if (!timeline->ooms || goes_on_after(timeline, latest)) {
+        timeline->largest_survived = ul_max(timeline->largest_survived, latest_request);
+    } else {
+        timeline->cues[latest].extra = 1;
+        timeline->fatal_request = latest_request;
     }
 }
 

@@ -43,7 +43,15 @@ static ul_status play_alloc(ul_player *self, const ul_record *record, const ul_c
     return UL_OK;
 }
 
-/* A job that went on after the error did without the block. */
+/* A job that went on did without the block, so the request is made only where it fails again. */
+static bool is_replayed(const ul_player *self, const ul_record *record, const ul_cue *cue)
+{
+    uint64_t capacity = self->device->total;
+    return cue->extra || (self->recorded_rules && capacity <= self->timeline->capacity) ||
+           record->size >
+               ul_excess(capacity, ul_allocator_current(self->allocator, UL_ACTIVE_BYTES));
+}
+
 static ul_status play_oom(ul_player *self, const ul_record *record, const ul_cue *cue, size_t event)
 {
     void *pointer;
@@ -83,7 +91,7 @@ static ul_status play_event(ul_player *self, size_t event)
             squeeze(self, cue->block);
         return UL_OK;
     case UL_CUE_OOM:
-        return play_oom(self, record, cue, event);
+        return is_replayed(self, record, cue) ? play_oom(self, record, cue, event) : UL_OK;
     default:
         return UL_OK;
     }
@@ -96,7 +104,7 @@ static void note_failure(ul_replay_result *result, size_t event)
     snprintf(result->failure.message, sizeof result->failure.message, "%s", ul_last_error());
 }
 
-/* After the job's own last error only frees follow, and they are played. */
+/* What follows the job's own last error is played too. */
 static ul_status play_history(ul_player *self, const char *task)
 {
     ul_replay_result *result = self->result;
@@ -111,8 +119,10 @@ static ul_status play_history(ul_player *self, const char *task)
             continue;
         if (status != UL_ERR_NO_DEVICE_MEMORY)
             return status;
-        note_failure(result, event);
-        result->failure.size = device->records.items[event].size;
+        if (result->fits) {
+            note_failure(result, event);
+            result->failure.size = device->records.items[event].size;
+        }
         if (self->timeline->cues[event].kind != UL_CUE_OOM) {
             note_agreement(self, event, false);
             break;
@@ -162,7 +172,8 @@ static ul_status replay_once(const ul_timeline *timeline, const ul_replay_option
 }
 
 /* By bisection, in pages. With the torch policy a job may fail on a device larger than one that
- * it fits, so this is a size that fits where one page less does not. */
+ * it fits, so this is a size that fits where one page less does not. A device too small for
+ * a restored start does not count: allocating the blocks anew would hide the gaps between them. */
 static ul_status find_min_capacity(const ul_timeline *timeline, ul_replay_options options,
                                    uint64_t *out)
 {
@@ -170,10 +181,13 @@ static ul_status find_min_capacity(const ul_timeline *timeline, ul_replay_option
     uint64_t fails = ul_excess(timeline->peak_requested, 1) / UL_PAGE_SIZE;
     uint64_t fits = UL_UNBOUNDED_CAPACITY / UL_PAGE_SIZE + 1;
     *out = 0;
+    bool restored = false;
     for (uint64_t pages = fits - 1; fits - fails > 1;) {
         ul_replay_result result;
         options.capacity = pages * UL_PAGE_SIZE;
         UL_TRY(replay_once(timeline, &options, task, &result));
+        restored |= result.start == UL_START_RESTORED;
+        result.fits &= !restored || result.start == UL_START_RESTORED;
         *(result.fits ? &fits : &fails) = pages;
         *out = result.fits ? options.capacity : *out;
         uint64_t used = (uint64_t)result.stats.reserved_bytes.all.peak / UL_PAGE_SIZE;

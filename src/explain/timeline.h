@@ -17,7 +17,7 @@ typedef enum ul_cue_kind {
     UL_CUE_EMPTY_CACHE,
     UL_CUE_RELEASE, /* The recorded settings gave this segment back, for reasons not recorded. */
     UL_CUE_GROWTH,  /* `block`, unless 0, is the pages that the device then allowed. */
-    UL_CUE_OOM,     /* The same. `extra` is 1 if the job allocated nothing afterwards. */
+    UL_CUE_OOM,     /* The same. `extra` is 1 if it ended the job. */
 } ul_cue_kind;
 
 /* What to do about one record. */
@@ -64,10 +64,9 @@ typedef struct ul_timeline {
     const ul_device_snapshot *device;
     ul_cue *cues;
     uint32_t block_count;
-    size_t end_of_requests;     /* The event after the last allocation. */
     UL_ARRAY(size_t) landmarks; /* The events that are not about a block. */
     UL_ARRAY(ul_pool_id) pools; /* Pool n is item n - 1. */
-    ul_settings settings;       /* As recorded, and as the events show. */
+    ul_settings settings;       /* As recorded and as the events show, but for the fraction. */
 
     UL_ARRAY(ul_older_block) older; /* By address. */
     ul_memory_map start;            /* Without blocks, if they contradict the segments. */
@@ -77,12 +76,13 @@ typedef struct ul_timeline {
     uint64_t peak_requested, peak_reserved;
     UL_ARRAY(ul_flush) flushes;
     size_t delayed_frees, ooms;
-    uint64_t fatal_request; /* The one that the job ended on, or 0. */
-    uint64_t capacity;      /* What the allocator could have; 0 if it never met an end. */
-    bool capacity_is_exact; /* Otherwise the least that it can have been. */
-    size_t refusals;        /* Flushes that show the device to have been full. */
-    bool descending;        /* The direction in which the driver laid segments. */
-    uint64_t frontier;      /* The far end of all recorded segments, in that direction. */
+    uint64_t largest_survived; /* Of the requests that failed without ending the job. */
+    uint64_t fatal_request;    /* The one that the job ended on, or 0. */
+    uint64_t capacity;         /* What the allocator could have; 0 if it never met an end. */
+    bool capacity_is_exact;    /* Otherwise the least that it can have been. */
+    size_t refusals;           /* Flushes that show the device to have been full. */
+    bool descending;           /* The direction in which the driver laid segments. */
+    uint64_t frontier;         /* The far end of all recorded segments, in that direction. */
 } ul_timeline;
 
 #define UL_BUSIEST_DEVICE UINT32_MAX

@@ -144,8 +144,9 @@ static ul_status read_event(ul_snapshot_reader *reader, const ul_value *fields, 
     uint64_t action = ul_value_word(fields[UL_WORD_action]) - UL_WORD_alloc;
     record->action = (uint8_t)(action <= UL_ACTION_WHOLE_FREE ? action : UL_ACTION_SNAPSHOT);
     if (record->action == UL_ACTION_OOM) {
-        ul_value_unsigned(&reader->values, fields[UL_WORD_device_free], &record->address);
-        record->address = ul_min(record->address, UL_SNAPSHOT_MAX_BYTES);
+        if (!ul_value_unsigned(&reader->values, fields[UL_WORD_device_free], &record->address) ||
+            record->address > UL_SNAPSHOT_MAX_BYTES)
+            record->address = UINT64_MAX;
         UL_TRY(read_number(reader, fields, UL_WORD_size, INT64_MAX, &record->size));
     } else if (record->action != UL_ACTION_SNAPSHOT) {
         UL_TRY(read_number(reader, fields, UL_WORD_addr, MAX_ADDRESS, &record->address));

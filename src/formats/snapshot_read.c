@@ -214,7 +214,7 @@ static void read_settings(reader *self, ul_value item)
     fields in = fields_of(self, item);
     ul_settings *settings = &self->out->settings;
     *settings = ul_settings_default();
-    for (ul_word key = UL_WORD_PYTORCH_CUDA_ALLOC_CONF; key <= UL_WORD_PYTORCH_ALLOC_CONF; key++)
+    for (ul_word key = UL_WORD_ullage_conf; key <= UL_WORD_PYTORCH_ALLOC_CONF; key++)
         if (ul_value_text(&self->values, in.of[key]))
             (void)ul_settings_apply(settings, ul_value_text(&self->values, in.of[key]));
 

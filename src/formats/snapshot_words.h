@@ -15,7 +15,7 @@
     X(device) X(address) X(total_size) X(allocated_size) X(active_size) X(requested_size) \
     X(segment_type) X(small) X(large) X(segment_pool_id) X(is_expandable) X(blocks) \
     X(state) X(inactive) X(active_allocated) X(active_pending_free) X(history) X(real_size) \
-    X(PYTORCH_CUDA_ALLOC_CONF) X(PYTORCH_HIP_ALLOC_CONF) X(PYTORCH_ALLOC_CONF) \
+    X(ullage_conf) X(PYTORCH_CUDA_ALLOC_CONF) X(PYTORCH_HIP_ALLOC_CONF) X(PYTORCH_ALLOC_CONF) \
     X(max_split_size) X(garbage_collection_threshold) X(expandable_segments) \
     X(ullage_policy) X(tight) X(torch) X(roundup_power2_divisions) \
     X(1) X(2) X(4) X(8) X(16) X(32) X(64) X(128) X(256) X(512) X(1024) X(2048) X(4096) X(8192) \

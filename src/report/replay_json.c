@@ -9,7 +9,9 @@ static void write_recorded(ul_json *json, const ul_timeline *timeline)
     ul_json_open(json, "recorded", '{');
     ul_json_integer(json, "events", (int64_t)timeline->device->records.count);
     ul_json_bool(json, "whole", ul_timeline_is_whole(timeline));
-    ul_json_string(json, "conf", ul_settings_for_torch(&timeline->settings).text);
+    ul_settings settings = timeline->settings;
+    settings.memory_fraction = timeline->snapshot->settings.memory_fraction;
+    ul_json_string(json, "conf", ul_settings_for_torch(&settings).text);
     ul_json_integer(json, "peak_requested_bytes", (int64_t)timeline->peak_requested);
     ul_json_integer(json, "peak_reserved_bytes", (int64_t)timeline->peak_reserved);
     ul_json_optional(json, "failed_request_bytes", timeline->fatal_request,

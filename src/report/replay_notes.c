@@ -30,9 +30,13 @@ static void note_capacity(const ul_timeline *timeline, const ul_replay_result *r
             size.text);
     else
         say(to,
-            "The capacity, %s, is an estimate: the job was refused memory, and this is the most "
-            "that it ever held. Give --capacity if you know the true one.",
-            size.text);
+            "The capacity, %s, is an estimate: the most that the job ever held. %s Give --capacity "
+            "if you know the true one.",
+            size.text,
+            timeline->ooms
+                ? "It was refused more."
+                : "It released its cache in order to grow, which is taken to mean a full device; "
+                  "without stacks, empty_cache() looks the same.");
 }
 
 static void note_history(const ul_timeline *timeline, ul_listener to)
@@ -54,9 +58,16 @@ static void note_history(const ul_timeline *timeline, ul_listener to)
             ul_count_text(timeline->pools.count).text);
     if (timeline->ooms > (timeline->fatal_request != 0))
         say(to,
-            "Out-of-memory errors that the job survived: %s. Those requests are tried, and do "
-            "not decide whether it fits.",
-            ul_count_text(timeline->ooms - (timeline->fatal_request != 0)).text);
+            "Out-of-memory errors that the job survived: %s, the largest for %s. It did without "
+            "those blocks, and so does the replay.",
+            ul_count_text(timeline->ooms - (timeline->fatal_request != 0)).text,
+            ul_size_text(timeline->largest_survived).text);
+    if (timeline->peak_requested > timeline->peak_reserved || !timeline->start_is_known)
+        say(to,
+            "The file's segments contradict its events, so its reserved bytes cannot be trusted.");
+    if (timeline->snapshot->settings.memory_fraction < 1)
+        say(to, "The job had a per_process_memory_fraction. A capacity is what the allocator may "
+                "have after that, unless --conf sets one.");
     size_t others = 0;
     for (size_t i = 0; i < timeline->snapshot->devices.count; i++)
         others += timeline->snapshot->devices.items[i].records.count != 0;
@@ -78,11 +89,28 @@ static void note_outcome(const ul_timeline *timeline, const ul_replay_result *re
             "%s: the request of %s that ended the job fits. The history stops there, so it "
             "cannot show that the rest of the job would.",
             name, ul_size_text(timeline->fatal_request).text);
+    if (!result->fits && result->min_capacity && result->min_capacity < result->capacity)
+        say(to,
+            "%s: it fits a smaller device only by luck, because its cache is flushed sooner there.",
+            name);
+    if (result->min_capacity && result->start == UL_START_RESTORED)
+        say(to, "%s: no capacity below what was reserved at the reconstructed start is tried.",
+            name);
     if (result->start == UL_START_REALLOCATED)
         say(to,
             "%s: the blocks older than the history were allocated anew, without the gaps that "
             "the job had left between them, so its figures are an estimate.",
             name);
+}
+
+static const char *likely_cause(const ul_replay_result *result)
+{
+    if (result->options.capacity)
+        return "Another capacity can cause that.";
+    if (!result->capacity && result->options.settings.expandable_segments)
+        return "Expandable segments depend on the device's size: give --capacity.";
+    return "The recorded allocator had other rules, or a state that the file does not show, so "
+           "these figures are an estimate.";
 }
 
 static void note_torch(const ul_replay_result *result, ul_listener to)
@@ -95,11 +123,7 @@ static void note_torch(const ul_replay_result *result, ul_listener to)
             "torch: the replay diverges from the recording at event %s, and %s of %s blocks lie "
             "where they were recorded. %s",
             ul_count_text(placements->first_divergence).text,
-            ul_count_text(placements->matched).text, checked.text,
-            result->options.capacity
-                ? "Another capacity can cause that."
-                : "The recorded allocator had other rules, or a state that the "
-                  "file does not show, so these figures are an estimate.");
+            ul_count_text(placements->matched).text, checked.text, likely_cause(result));
     else if (placements->checked)
         say(to, "torch: all %s blocks lie where they were recorded.", checked.text);
     if (*ul_settings_for_torch(settings).text)

@@ -50,6 +50,7 @@ def test_the_json_side_by_side_holds_what_each_policy_alone_does():
         (["replay", DEMO, "--capacity"], "'--capacity' needs a value"),
         (["replay", DEMO, "--device", "-1"], "'-1' is not a device's number"),
         (["replay", DEMO, "--conf", "max_split_size_mb=64"], "is not KEY:VALUE"),
+        (["replay", DEMO, "-json"], "'-j' is not an option"),
         (["replay", DEMO, "--fast"], "'--fast' is not an option"),
     ],
 )

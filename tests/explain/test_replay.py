@@ -1,7 +1,19 @@
 import pytest
 
 from bench import workloads
-from helpers import CONFS, MIB, event, freed, mixed_script, peaks, record, replay, segment, snapshot
+from helpers import (
+    CONFS,
+    MIB,
+    event,
+    freed,
+    mixed_script,
+    peaks,
+    record,
+    refusal,
+    replay,
+    segment,
+    snapshot,
+)
 
 JOB = workloads.Training(steps=6, layers=3, vary=60, streams=3)
 
@@ -36,6 +48,13 @@ def test_other_settings_give_what_a_rerun_would(tmp_path, conf, direction):
     result = replay(path, "--conf", conf, "--capacity", "4000M")
     assert peaks(result["stats"]) == peaks(rerun)
     assert result["placements"] is None
+
+
+@pytest.mark.parametrize("conf", ["tight_slack:0.5", "tight_virtual_memory:False"])
+def test_the_settings_of_tight_are_recorded(tmp_path, conf):
+    path, rerun = record(tmp_path, [f"conf {conf}", *JOB], "--policy", "tight")
+    assert replay(path, policy="tight")["stats"] == rerun
+    assert replay(path, "--conf", "", policy="tight")["stats"] != rerun
 
 
 def test_tight_gives_what_a_rerun_would_whichever_policy_was_recorded(tmp_path):
@@ -118,8 +137,31 @@ def test_only_the_error_that_ended_the_job_decides_whether_it_fits(tmp_path):
     assert (result["fits"], result["capacity_bytes"]) == (False, 100 * MIB)
     assert result["failure"]["requested_bytes"] == 50 * MIB
     assert "cannot show that the rest" in notes(replay(path, "--capacity", "110M"))
-    path, _ = record(tmp_path, [*script, "alloc 3 1 0"])
-    assert replay(path)["fits"]
+    path, _ = record(tmp_path, [*script, "alloc 3 4 0"])  # A handler's tensor.
+    assert not replay(path)["fits"]
+
+    path, _ = record(tmp_path, [*script, f"alloc 3 {30 * MIB} 0"])
+    assert "survived: 1, the largest for 50.00 MiB" in notes(replay(path))
+    for policy in ("torch", "tight"):
+        result = replay(path, "--capacity", "1G", policy=policy)
+        assert (result["fits"], peaks(result["stats"])) == (True, (60 * MIB, 60 * MIB))
+
+
+def test_a_recorded_fraction_is_reported_and_never_applied_twice(tmp_path):
+    conf = "per_process_memory_fraction:0.5"
+    script = [f"capacity {200 * MIB}", f"conf {conf}", *(f"alloc {i} {60 * MIB} 0" for i in (1, 2))]
+    path, _ = record(tmp_path, script)
+    assert (replay(path)["recorded"]["conf"], replay(path)["failure"]["event"]) == (conf, 2)
+    assert "give the whole device's size" in refusal(path.read_bytes(), "--conf", conf)
+    assert replay(path, "--conf", conf, "--capacity", "200M")["failure"]["event"] == 2
+
+
+def test_the_smallest_capacity_keeps_the_gaps_of_a_restored_start():
+    pinned = [segment(i * 100 * MIB, 2 * MIB, -98 * MIB) for i in range(3)]
+    trace = [event("segment_alloc", 300 * MIB, 100 * MIB), event("alloc", 300 * MIB, 100 * MIB)]
+    recorded = snapshot([*pinned, segment(300 * MIB, 100 * MIB)], trace)
+    assert replay(recorded, "--min-capacity")["min_capacity_bytes"] == 400 * MIB
+    assert "contradict" in notes(replay(snapshot([], [*freed(0, MIB)])))
 
 
 @pytest.mark.parametrize("policy", ["torch", "tight"])
