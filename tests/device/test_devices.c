@@ -89,7 +89,9 @@ static void the_host_gives_real_memory_up_to_its_capacity(void **state)
         assert_true(is_refused(&self, 1));
         assert_int_equal(block[40 * UL_MIB - 1], 7);
         drop(&self, block);
-        drop(&self, memset(take(&self, 100, 0), 1, 100));
+        block = take(&self, 100, 0);
+        block[99] = 1;
+        drop(&self, block);
     }
     close_bench(&self);
 }
