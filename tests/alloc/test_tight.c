@@ -213,6 +213,16 @@ static void without_virtual_memory_idle_segments_make_way_for_larger_ones(void *
     close_bench(&self);
 }
 
+static void without_virtual_memory_an_early_small_block_pins_no_large_segment(void **state)
+{
+    bench self = open_bench(&UNPAGED, 8 * UL_GIB);
+    drop(&self, take(&self, 6 * UL_GIB, 1));
+    take(&self, 60 * UL_MIB, 1);
+    take(&self, 7 * UL_GIB, 0);
+    assert_true(overhead(&self) < 0.01);
+    close_bench(&self);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -230,6 +240,7 @@ int main(void)
         cmocka_unit_test(a_layout_gives_its_idle_pages_up_under_pressure),
         cmocka_unit_test(the_last_resort_finds_room_in_a_page_that_is_in_use),
         cmocka_unit_test(without_virtual_memory_idle_segments_make_way_for_larger_ones),
+        cmocka_unit_test(without_virtual_memory_an_early_small_block_pins_no_large_segment),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

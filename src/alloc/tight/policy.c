@@ -11,6 +11,8 @@ UL_NOINLINE static ul_block *take_by_fit(ul_tight_heap *heap, uint64_t size)
         ul_page_span span = ul_pages_under(block->segment, block->address, size);
         if (UL_UNLIKELY(!ul_bitmap_all(&block->segment->mapped, span.first, span.end)))
             return NULL;
+    } else if (ul_tight_should_exchange(block, size)) {
+        return NULL;
     }
     block = ul_fit_carve(&heap->free, store, block, size);
     ul_learner_note_request(&heap->learner, block, heap->base.allocated_bytes);

@@ -2,12 +2,10 @@
  * segment can move, by way of the device. */
 #include "alloc/tight/tight.h"
 
-#define SHARED_SEGMENT (32 * UL_MIB)
-
 /* Requests come in runs of one size, so a segment holds a whole number of this one. */
 static uint64_t segment_size_for(const ul_tight_heap *heap, uint64_t size)
 {
-    uint64_t copies = heap->base.large ? ul_max(SHARED_SEGMENT / size, 1) : 1;
+    uint64_t copies = heap->base.large ? ul_max(UL_SHARED_SEGMENT / size, 1) : 1;
     return ul_round_up(copies * size, UL_PAGE_SIZE);
 }
 
@@ -58,8 +56,15 @@ static ul_block *any_fit(const ul_tight_heap *heap, uint64_t size)
 
 static ul_status find_or_grow(ul_tight_heap *heap, uint64_t size, ul_block **out)
 {
-    if ((*out = ul_fit_find(&heap->free, size)))
-        return UL_OK;
+    if ((*out = ul_fit_find(&heap->free, size))) {
+        bool ready = false;
+        uint64_t held = (*out)->size;
+        if (ul_tight_should_exchange(*out, size))
+            UL_TRY(ul_tight_release(heap, *out, &(ul_demand){heap}, &ready));
+        if (!ready)
+            return UL_OK;
+        ul_tight_state_of(heap->base.allocator)->moved += held;
+    }
     uint64_t segment_size = segment_size_for(heap, size);
     ul_demand demand = ul_tight_demand(heap, segment_size, size, false);
     UL_TRY(ul_tight_collect(&demand));

@@ -59,6 +59,19 @@ static inline ul_page_span ul_pages_under(const ul_segment *segment, uint64_t ad
     return (ul_page_span){offset / UL_PAGE_SIZE, (offset + size - 1) / UL_PAGE_SIZE + 1};
 }
 
+#define UL_SHARED_SEGMENT (32 * UL_MIB)
+
+/* Whether to exchange the free block's segment for a smaller one. A block that is cut from a
+ * much larger segment may pin it for good, and most lasting blocks come early in a job: so this
+ * stops once as much has been moved as was ever held. */
+static inline bool ul_tight_should_exchange(const ul_block *block, uint64_t size)
+{
+    const ul_heap *heap = block->segment->heap;
+    const ul_tight_state *state = ul_tight_state_of(heap->allocator);
+    return ul_block_is_whole(block) && block->size > ul_max(UL_SHARED_SEGMENT, 2 * size) &&
+           !heap->pool && state->moved < state->high_water;
+}
+
 /* ---- Everything below runs with every lane locked. ---- */
 
 /* ---- growth.c: when to take more from the device, and when to move what is idle. ---- */
