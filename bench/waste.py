@@ -8,7 +8,7 @@ from pathlib import Path
 from bench import jobs, measure, workloads
 from bench.measure import Programs, print_head, print_row
 
-ROOMY = f"capacity {1024 * workloads.GIB}"
+ROOMY = f"capacity {1024 * workloads.GIB}\naddresses down"  # As Linux lays segments.
 COLUMNS = {
     "PyTorch": ("PyTorch", ""),
     "PyTorch, expandable": ("PyTorch", "expandable_segments:True"),
