@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import pty
@@ -94,7 +95,10 @@ def test_slow_input_shows_progress_on_a_terminal_and_clears_it():
         job.stdin.flush()
         time.sleep(0.5)
         job.communicate(data[-1000:])
-    os.set_blocking(screen, False)
-    shown = os.read(screen, 65536)
+    os.close(terminal)
+    shown = b""
+    with contextlib.suppress(OSError), open(screen, "rb", buffering=0) as output:
+        while piece := output.read(4096):  # A closed terminal ends with an error.
+            shown += piece
     assert shown.startswith(b"\rreading: ")
     assert shown.endswith(b"\r\x1b[K")
