@@ -11,6 +11,7 @@ from bench import workloads
 MIB = workloads.MIB
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = (ROOT / os.environ.get("ULLAGE_BUILD", "build")).resolve()
+DEMO = ROOT / "examples/oom-fragmentation.pickle.gz"
 SHARED = ROOT.parent / "shared"
 BASE = 0x7F00_0000_0000
 CONFS = [

@@ -2,10 +2,9 @@ import re
 
 import pytest
 
-from helpers import ROOT, record, replay, ullage
+from helpers import DEMO, ROOT, record, replay, ullage
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-DEMO = ROOT / "examples/oom-fragmentation.pickle.gz"
 
 
 def entries(page):

@@ -94,10 +94,8 @@ static void release_range(ul_segment *segment)
 {
     ul_allocator *allocator = segment->heap->allocator;
     const ul_bitmap *mapped = &segment->mapped;
-    size_t first, end = 0;
-    while ((first = ul_bitmap_find(mapped, end, mapped->size, true)) < mapped->size) {
-        end = ul_bitmap_find(mapped, first, mapped->size, false);
-        ul_pages_unmap(segment, first, end);
+    for (ul_span run = {0}; ul_bitmap_next_run(mapped, true, mapped->size, &run);) {
+        ul_pages_unmap(segment, run.first, run.end);
         ul_pages_destroy_loose(allocator, segment->page_size);
     }
     const ul_device *device = allocator->device;

@@ -3,6 +3,8 @@
 #ifndef UL_ALLOC_POLICY_H
 #define UL_ALLOC_POLICY_H
 
+#include <string.h>
+
 #include "alloc/block.h"
 #include "alloc/settings.h"
 
@@ -41,6 +43,14 @@ extern const ul_policy_ops ul_tight_policy, ul_torch_policy;
 static inline const char *ul_policy_name(ul_policy policy)
 {
     return policy == UL_POLICY_TORCH ? "torch" : "tight";
+}
+
+static inline ul_status ul_policy_parse(const char *name, ul_policy *out)
+{
+    *out = strcmp(name, ul_policy_name(UL_POLICY_TIGHT)) ? UL_POLICY_TORCH : UL_POLICY_TIGHT;
+    if (strcmp(name, ul_policy_name(*out)) != 0)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%s' is neither torch nor tight", name);
+    return UL_OK;
 }
 
 #endif

@@ -78,11 +78,9 @@ static ul_status add_segment(ul_memory_map *map, const ul_segment *segment)
         return UL_PUSH(map->segments, view);
 
     const ul_bitmap *mapped = &segment->mapped;
-    size_t first, end = 0;
-    while ((first = ul_bitmap_find(mapped, end, mapped->size, true)) < mapped->size) {
-        end = ul_bitmap_find(mapped, first, mapped->size, false);
-        view.address = segment->address + first * segment->page_size;
-        view.size = (end - first) * segment->page_size;
+    for (ul_span run = {0}; ul_bitmap_next_run(mapped, true, mapped->size, &run);) {
+        view.address = segment->address + run.first * segment->page_size;
+        view.size = (run.end - run.first) * segment->page_size;
         UL_TRY(UL_PUSH(map->segments, view));
     }
     return UL_OK;

@@ -56,6 +56,13 @@ size_t ul_bitmap_find(const ul_bitmap *bitmap, size_t first, size_t end, bool va
     return value ? end : ul_min(at, end);
 }
 
+bool ul_bitmap_next_run(const ul_bitmap *bitmap, bool value, size_t limit, ul_span *run)
+{
+    run->first = ul_bitmap_find(bitmap, run->end, limit, value);
+    run->end = ul_bitmap_find(bitmap, run->first, limit, !value);
+    return run->first < limit;
+}
+
 size_t ul_bitmap_last_end(const ul_bitmap *bitmap, const ul_bitmap *except, size_t first,
                           size_t end)
 {

@@ -20,6 +20,14 @@ void ul_bitmap_assign(ul_bitmap *bitmap, size_t first, size_t end, bool value);
 /* The first bit in the range that equals `value`, or `end`. */
 size_t ul_bitmap_find(const ul_bitmap *bitmap, size_t first, size_t end, bool value);
 
+typedef struct ul_span {
+    size_t first, end;
+} ul_span;
+
+/* Moves `run` to the next run of bits that equal `value`, from its own end up to `limit`.
+ * False if there is none. */
+bool ul_bitmap_next_run(const ul_bitmap *bitmap, bool value, size_t limit, ul_span *run);
+
 /* One more than the last bit in the range that is set in `bitmap` and not in `except`, or `first`.
  */
 size_t ul_bitmap_last_end(const ul_bitmap *bitmap, const ul_bitmap *except, size_t first,

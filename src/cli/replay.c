@@ -1,6 +1,7 @@
 #include <getopt.h>
 #include <string.h>
 
+#include "alloc/policy.h"
 #include "base/size.h"
 #include "cli/cli.h"
 #include "device/backend.h"
@@ -64,10 +65,7 @@ static ul_status read_value(request *self, int option, const char *value)
     switch (option) {
     case 'p':
         self->one_policy = true;
-        self->options.policy = strcmp(value, "tight") ? UL_POLICY_TORCH : UL_POLICY_TIGHT;
-        if (self->options.policy == UL_POLICY_TORCH && strcmp(value, "torch") != 0)
-            return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%s' is neither torch nor tight", value);
-        return UL_OK;
+        return ul_policy_parse(value, &self->options.policy);
     case 's':
         self->conf = value;
         self->options.settings = ul_settings_default();
@@ -123,9 +121,6 @@ static int replay_and_print(request *self, ul_timeline *timeline)
     ul_replay_options options = self->options;
     if (!self->conf)
         options.settings = timeline->settings;
-    if (options.settings.memory_fraction < 1 && !options.capacity)
-        return cli_complain("--conf has a per_process_memory_fraction, so give the whole device's "
-                            "size as --capacity");
 
     ul_replay_result results[2];
     ul_replay_report report = {self->path, timeline, results, self->one_policy ? 1 : 2};
@@ -151,6 +146,9 @@ int cli_replay(int argc, char **argv)
         fputs(HELP, stdout);
         return EXIT_FINE;
     }
+    if (self.conf && self.options.settings.memory_fraction < 1 && !self.options.capacity)
+        return cli_complain("--conf has a per_process_memory_fraction, so give the whole device's "
+                            "size as --capacity");
     ul_snapshot snapshot;
     ul_timeline timeline = {0};
     ul_status status = ul_snapshot_read(self.path, self.options.progress, &snapshot);

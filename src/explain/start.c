@@ -34,12 +34,11 @@ static ul_status offset_in_range(ul_map *lowest, const ul_segment_view *run, uin
                                  uint64_t *out)
 {
     uint64_t key = heap_key(run->stream, pool, run->large);
-    uint64_t page = run->large ? UL_TORCH_LARGE_SEGMENT : UL_TORCH_SMALL_SEGMENT;
     UL_TRY(lower(lowest, key, run->address));
     uint64_t *start = ul_map_find(lowest, key);
     if (run->address - *start > WIDEST_RANGE)
         *start = run->address;
-    *out = ul_round_up(run->address - *start, page);
+    *out = ul_round_up(run->address - *start, ul_torch_page_size(run->large));
     return UL_OK;
 }
 

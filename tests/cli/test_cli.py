@@ -8,9 +8,7 @@ import time
 
 import pytest
 
-from helpers import BUILD, ROOT, replay, ullage
-
-DEMO = ROOT / "examples/oom-fragmentation.pickle.gz"
+from helpers import BUILD, DEMO, ROOT, replay, ullage
 
 
 def test_both_policies_stand_side_by_side():

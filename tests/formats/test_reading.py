@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from helpers import MIB, ROOT, event, freed, refusal, replay, segment, snapshot, ullage
+from helpers import DEMO, MIB, event, freed, refusal, replay, segment, snapshot, ullage
 
 FRAMES = [{"name": "f\xe9\u4e2d\U0001f600\\\n", "filename": "C:\\job.py", "line": 3}]
 EVENTS = [
@@ -19,7 +19,6 @@ EVENTS = [
     *freed(0, 3 * MIB),
 ]
 SMALL = snapshot([segment(0, -3 * MIB, 2 * MIB, -15 * MIB)], EVENTS)
-DEMO = ROOT / "examples/oom-fragmentation.pickle.gz"
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from helpers import ROOT, replay
+from helpers import DEMO, ROOT, replay
 
 EXAMPLE = ROOT / "examples/streams.c"
 SUM = "sum 499999500000"
@@ -65,7 +65,7 @@ def test_the_library_exports_its_headers_and_needs_only_libc(prefix):
 
 
 def test_without_zlib_a_gzipped_file_names_the_package(prefix):
-    command = [prefix / "bin/ullage", "replay", ROOT / "examples/oom-fragmentation.pickle.gz"]
+    command = [prefix / "bin/ullage", "replay", DEMO]
     done = subprocess.run(command, text=True, capture_output=True)
     assert done.returncode == 2
     assert "install zlib1g-dev" in done.stderr

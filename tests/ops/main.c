@@ -3,6 +3,7 @@
 #include <getopt.h>
 #include <string.h>
 
+#include "alloc/policy.h"
 #include "device/virtual.h"
 #include "run.h"
 
@@ -59,8 +60,7 @@ static bool read_options(int argc, char **argv, rig *self, timing_options *timin
         timed |= option == 'b';
         timing->own_streams |= option == 'o';
         if (option == 'p') {
-            self->policy = strcmp(optarg, "tight") ? UL_POLICY_TORCH : UL_POLICY_TIGHT;
-            require(self->policy == UL_POLICY_TIGHT || !strcmp(optarg, "torch"));
+            require(ul_policy_parse(optarg, &self->policy) == UL_OK);
         } else if (option == 's') {
             self->snapshot = optarg;
         } else if (option == 'm') {

@@ -52,7 +52,7 @@ static ul_status survey(const ul_tight_heap *heap, draft *plan)
             if (age < request->lifetime && !try_to_pin(plan, block, age, request)) {
                 layout->moving_for = (uint32_t)ul_max(layout->moving_for, request->lifetime - age);
             } else if (segment == layout->segment) {
-                ul_page_span span = ul_pages_under(segment, block->address, block->size);
+                ul_span span = ul_pages_under(segment, block->address, block->size);
                 UL_TRY(ul_bitmap_reserve(&plan->lasting, span.end));
                 ul_bitmap_assign(&plan->lasting, span.first, span.end, true);
             }
@@ -77,12 +77,11 @@ static ul_status find_gaps(draft *plan, const ul_block *largest)
     for (const ul_block *block = segment->first; block; block = block->next) {
         if (block->state != UL_BLOCK_FREE || block == largest)
             continue;
-        ul_page_span span = ul_pages_under(segment, block->address, block->size);
-        for (size_t first, end = span.first;
-             (first = ul_bitmap_find(&plan->lasting, end, span.end, true)) < span.end;) {
-            end = ul_bitmap_find(&plan->lasting, first, span.end, false);
-            uint64_t from = ul_max(block->address, segment->address + first * UL_PAGE_SIZE);
-            uint64_t to = ul_min(ul_block_end(block), segment->address + end * UL_PAGE_SIZE);
+        ul_span span = ul_pages_under(segment, block->address, block->size);
+        for (ul_span run = {.end = span.first};
+             ul_bitmap_next_run(&plan->lasting, true, span.end, &run);) {
+            uint64_t from = ul_max(block->address, segment->address + run.first * UL_PAGE_SIZE);
+            uint64_t to = ul_min(ul_block_end(block), segment->address + run.end * UL_PAGE_SIZE);
             if (to - from >= smallest && plan->gaps.count < MAX_GAPS)
                 UL_TRY(add_gap(plan, from, to - from));
         }

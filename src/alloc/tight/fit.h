@@ -42,17 +42,23 @@ UL_INLINE void ul_fit_remove(ul_classes *classes, const ul_block *block)
 }
 
 /* A free block of at least `size`, within 1/32 of the smallest; or NULL. */
-UL_INLINE ul_block *ul_fit_find(const ul_classes *classes, uint64_t size)
+UL_INLINE ul_block *ul_fit_search(const ul_classes *classes, uint64_t size, size_t probes)
 {
     unsigned index = ul_class_of(size);
     ul_block *head = classes->heads[index], *block = head;
-    for (int probes = UL_FIT_PROBES; block && probes; probes--) {
+    for (; block && probes; probes--) {
         if (block->size >= size)
             return block;
         block = block->right == head ? NULL : block->right;
     }
     index = ul_classes_above(classes, index);
     return index == UL_NO_CLASS ? NULL : classes->heads[index];
+}
+
+/* The same in constant time, so it may miss a block that is barely large enough. */
+UL_INLINE ul_block *ul_fit_find(const ul_classes *classes, uint64_t size)
+{
+    return ul_fit_search(classes, size, UL_FIT_PROBES);
 }
 
 /* Hands out the first `size` bytes of a free block. A spare record is at hand. */

@@ -1,9 +1,9 @@
 /* Moving into a layout, and leaving it. */
 #include "alloc/tight/tight.h"
 
-ul_page_span ul_layout_hold(ul_layout *layout, const ul_block *block)
+ul_span ul_layout_hold(ul_layout *layout, const ul_block *block)
 {
-    ul_page_span span = ul_pages_under(layout->segment, block->address, block->size);
+    ul_span span = ul_pages_under(layout->segment, block->address, block->size);
     ul_bitmap_assign(&layout->held, span.first, span.end, true);
     return span;
 }
@@ -13,12 +13,8 @@ static ul_status settle(ul_tight_heap *heap)
     ul_layout *layout = &heap->layout;
     for (const ul_slot *slot = layout->slots; slot < layout->end; slot++)
         ul_layout_hold(layout, slot->block);
-    const ul_bitmap *held = &layout->held;
-    ul_page_span span = {0, 0};
-    while ((span.first = ul_bitmap_find(held, span.end, held->size, true)) < held->size) {
-        span.end = ul_bitmap_find(held, span.first, held->size, false);
-        UL_TRY(ul_tight_back(heap, layout->segment, span, 0, false));
-    }
+    for (ul_span run = {0}; ul_bitmap_next_run(&layout->held, true, layout->held.size, &run);)
+        UL_TRY(ul_tight_back(heap, layout->segment, run, 0, false));
     layout->settled = true;
     return UL_OK;
 }

@@ -48,7 +48,7 @@ static ul_status gather(ul_tight_heap *heap, size_t count, uint64_t size, bool p
     return demand.wanted ? UL_ERR_NO_DEVICE_MEMORY : UL_OK;
 }
 
-ul_status ul_tight_back(ul_tight_heap *heap, ul_segment *segment, ul_page_span span, uint64_t size,
+ul_status ul_tight_back(ul_tight_heap *heap, ul_segment *segment, ul_span span, uint64_t size,
                         bool pressed)
 {
     const ul_bitmap *mapped = &segment->mapped;
@@ -56,11 +56,9 @@ ul_status ul_tight_back(ul_tight_heap *heap, ul_segment *segment, ul_page_span s
     if (!missing)
         return UL_OK;
     ul_status status = gather(heap, missing, size, pressed);
-    for (size_t first, end = span.first;
-         status == UL_OK && (first = ul_bitmap_find(mapped, end, span.end, false)) < span.end;) {
-        end = ul_bitmap_find(mapped, first, span.end, true);
-        status = ul_pages_map(segment, first, end);
-    }
+    ul_span run = {.end = span.first};
+    while (status == UL_OK && ul_bitmap_next_run(mapped, false, span.end, &run))
+        status = ul_pages_map(segment, run.first, run.end);
     if (status == UL_OK)
         ul_tight_note_growth(heap, size);
     return status;

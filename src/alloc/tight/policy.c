@@ -8,7 +8,7 @@ UL_NOINLINE static ul_block *take_by_fit(ul_tight_heap *heap, uint64_t size)
     if (UL_UNLIKELY(!block || !store->spare || ul_tight_wants_layout(heap)))
         return NULL;
     if (block->segment->page_size) {
-        ul_page_span span = ul_pages_under(block->segment, block->address, size);
+        ul_span span = ul_pages_under(block->segment, block->address, size);
         if (UL_UNLIKELY(!ul_bitmap_all(&block->segment->mapped, span.first, span.end)))
             return NULL;
     } else if (ul_tight_should_exchange(block, size)) {

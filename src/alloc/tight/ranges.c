@@ -7,7 +7,8 @@
 #define MODEST_RANGE (256 * UL_MIB)
 
 /* Room for the device's worth of blocks, the gaps between them, and a layout beside them. Among
- * very many heaps, which would use up the process's addresses, it is reached by doubling. */
+ * very many heaps, which would use up the process's addresses, each range is four times the last.
+ */
 static uint64_t range_size(const ul_heap *heap)
 {
     uint64_t total = heap->allocator->device->total;
@@ -74,7 +75,7 @@ static ul_status occupy_best_fit(ul_tight_heap *heap, uint64_t size, bool presse
 static size_t pages_gained(const ul_block *free_block, uint64_t address, uint64_t size)
 {
     const ul_segment *segment = free_block->segment;
-    ul_page_span span = ul_pages_under(segment, address, size);
+    ul_span span = ul_pages_under(segment, address, size);
     if (!ul_heap_can_release(segment->heap))
         return span.end - span.first - ul_bitmap_count(&segment->mapped, span.first, span.end);
     uint64_t start = segment->address + span.first * UL_PAGE_SIZE;

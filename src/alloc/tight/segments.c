@@ -44,16 +44,6 @@ static ul_status grow(ul_tight_heap *heap, uint64_t size, ul_block **out)
     return UL_OK;
 }
 
-/* Unlike ul_fit_find(), it misses nothing. */
-static ul_block *any_fit(const ul_tight_heap *heap, uint64_t size)
-{
-    ul_block *head = heap->free.heads[ul_class_of(size)];
-    for (ul_block *block = head; block; block = block->right == head ? NULL : block->right)
-        if (block->size >= size)
-            return block;
-    return ul_fit_find(&heap->free, size);
-}
-
 static ul_status find_or_grow(ul_tight_heap *heap, uint64_t size, ul_block **out)
 {
     if ((*out = ul_fit_find(&heap->free, size))) {
@@ -73,7 +63,7 @@ static ul_status find_or_grow(ul_tight_heap *heap, uint64_t size, ul_block **out
         return status;
 
     UL_TRY(ul_tight_begin_retry(heap->base.allocator));
-    if ((*out = any_fit(heap, size)))
+    if ((*out = ul_fit_search(&heap->free, size, SIZE_MAX)))
         return UL_OK;
     UL_TRY(ul_tight_collect(&(ul_demand){heap, UINT64_MAX, .pressed = true}));
     return grow(heap, ul_round_up(size, UL_PAGE_SIZE), out);

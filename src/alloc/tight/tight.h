@@ -47,16 +47,11 @@ static inline bool ul_tight_wants_layout(const ul_tight_heap *heap)
             (heap->moved_at && learner->clock - heap->moved_at <= learner->period));
 }
 
-/* The first page that `size` bytes at `address` touch, and the one after the last. */
-typedef struct ul_page_span {
-    size_t first, end;
-} ul_page_span;
-
-static inline ul_page_span ul_pages_under(const ul_segment *segment, uint64_t address,
-                                          uint64_t size)
+/* The pages that `size` bytes at `address` touch. */
+static inline ul_span ul_pages_under(const ul_segment *segment, uint64_t address, uint64_t size)
 {
     uint64_t offset = address - segment->address;
-    return (ul_page_span){offset / UL_PAGE_SIZE, (offset + size - 1) / UL_PAGE_SIZE + 1};
+    return (ul_span){offset / UL_PAGE_SIZE, (offset + size - 1) / UL_PAGE_SIZE + 1};
 }
 
 #define UL_SHARED_SEGMENT (32 * UL_MIB)
@@ -105,8 +100,8 @@ ul_status ul_tight_begin_retry(ul_allocator *allocator);
 /* ---- paging.c ---- */
 
 /* Maps what is missing of the span, in which no page is idle, for a block of `size`. Unless
- * `pressed`, heaps that keep their pages are left alone. */
-ul_status ul_tight_back(ul_tight_heap *heap, ul_segment *segment, ul_page_span span, uint64_t size,
+ * `pressed`, no other stream is waited for. */
+ul_status ul_tight_back(ul_tight_heap *heap, ul_segment *segment, ul_span span, uint64_t size,
                         bool pressed);
 
 /* Makes the free block's idle pages loose, as far as they are wanted and ready. */
@@ -139,7 +134,7 @@ ul_status ul_tight_follow_layout(ul_tight_heap *heap, uint64_t size, ul_block **
 ul_status ul_tight_end_layout(ul_tight_heap *heap);
 
 /* Claims the pages under a slot, and returns them. */
-ul_page_span ul_layout_hold(ul_layout *layout, const ul_block *block);
+ul_span ul_layout_hold(ul_layout *layout, const ul_block *block);
 
 void ul_layout_clear(ul_layout *layout);
 

@@ -2,11 +2,6 @@
  * covered by holes, which are blocks too. Two holes are never neighbours. */
 #include "alloc/torch/torch.h"
 
-static uint64_t page_size_of(const ul_torch_heap *heap)
-{
-    return heap->base.large ? UL_TORCH_LARGE_SEGMENT : UL_TORCH_SMALL_SEGMENT;
-}
-
 static ul_block **place_of_hole(ul_torch_heap *heap, const ul_block *hole)
 {
     ul_block **link = &heap->holes;
@@ -30,7 +25,8 @@ static void unlist_hole(ul_torch_heap *heap, const ul_block *hole)
 
 ul_status ul_torch_reserve(ul_torch_heap *heap, ul_block **hole)
 {
-    uint64_t total = heap->base.allocator->device->total, page_size = page_size_of(heap);
+    uint64_t total = heap->base.allocator->device->total,
+             page_size = ul_torch_page_size(heap->base.large);
     UL_TRY(ul_segment_reserve(&heap->base, ul_round_up(total + total / 8, page_size), page_size,
                               hole));
     list_hole(heap, *hole);
@@ -85,7 +81,8 @@ ul_status ul_torch_expand(ul_torch_heap *heap, uint64_t size, ul_block **out)
     /* If a step fails, the earlier ones stay mapped and a new segment stays reserved. */
     while (block->state == UL_BLOCK_HOLE || block->size < size) {
         ul_block *hole = block->state == UL_BLOCK_HOLE ? block : block->next;
-        uint64_t missing = ul_round_up(size - (hole->address - block->address), page_size_of(heap));
+        uint64_t missing = ul_round_up(size - (hole->address - block->address),
+                                       ul_torch_page_size(heap->base.large));
         UL_TRY(ul_torch_map(heap, hole, 0, ul_min(missing, hole->size), &block));
     }
     *out = block;

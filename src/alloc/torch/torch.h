@@ -34,6 +34,12 @@ static inline bool ul_torch_collects(const ul_allocator *allocator)
     return allocator->limit != UL_NO_LIMIT && allocator->settings.garbage_collection_threshold > 0;
 }
 
+/* Of an expandable segment. */
+static inline uint64_t ul_torch_page_size(bool large)
+{
+    return large ? UL_TORCH_LARGE_SEGMENT : UL_TORCH_SMALL_SEGMENT;
+}
+
 /* ---- policy.c ---- */
 
 /* The size of the segment that a block of `size` calls for. */
