@@ -33,6 +33,14 @@ ul_segment_view *ul_memory_map_find(const ul_memory_map *map, uint64_t address)
                    compare_with_segment);
 }
 
+size_t ul_history_length(const ul_device_snapshot *device)
+{
+    for (size_t i = 0; i < device->records.count; i++)
+        if (device->records.items[i].action != UL_ACTION_SNAPSHOT)
+            return device->records.count;
+    return 0;
+}
+
 static ul_status add_view(block_views *views, const ul_block *block)
 {
     return UL_PUSH(*views,

@@ -89,6 +89,9 @@ ul_status ul_memory_map_fill(ul_memory_map *map, const ul_block_view *live, size
 /* The segment that holds `address`, or NULL. */
 ul_segment_view *ul_memory_map_find(const ul_memory_map *map, uint64_t address);
 
+/* The number of events; 0 if they are only the marks of earlier snapshots. */
+size_t ul_history_length(const ul_device_snapshot *device);
+
 /* For qsort(). */
 int ul_block_view_compare(const void *left, const void *right);
 int ul_segment_view_compare(const void *left, const void *right);

@@ -17,20 +17,11 @@ ul_status ul_level_move(ul_level *level, int64_t change)
     return UL_OK;
 }
 
-/* 0 if it has only the marks of earlier snapshots. */
-static size_t history_length(const ul_device_snapshot *device)
-{
-    for (size_t i = 0; i < device->records.count; i++)
-        if (device->records.items[i].action != UL_ACTION_SNAPSHOT)
-            return device->records.count;
-    return 0;
-}
-
 static ul_status refuse_device(const ul_snapshot *snapshot, uint32_t index)
 {
     char list[128] = "";
     for (size_t i = 0; i < snapshot->devices.count; i++)
-        if (history_length(&snapshot->devices.items[i]))
+        if (ul_history_length(&snapshot->devices.items[i]))
             snprintf(list + strlen(list), sizeof list - strlen(list), "%s%" PRIu32,
                      *list ? ", " : "", snapshot->devices.items[i].index);
     return ul_fail(UL_ERR_INVALID_ARGUMENT,
@@ -55,7 +46,7 @@ static ul_status choose_device(ul_timeline *timeline, uint32_t index)
     size_t most = 0, chosen = SIZE_MAX;
     for (size_t i = 0; i < snapshot->devices.count; i++) {
         const ul_device_snapshot *device = &snapshot->devices.items[i];
-        size_t count = history_length(device);
+        size_t count = ul_history_length(device);
         if (index == UL_BUSIEST_DEVICE ? count > most : count && device->index == index)
             chosen = i;
         most = ul_max(most, count);

@@ -70,7 +70,7 @@ static void note_history(const ul_timeline *timeline, ul_listener to)
                 "have after that, unless --conf sets one.");
     size_t others = 0;
     for (size_t i = 0; i < timeline->snapshot->devices.count; i++)
-        others += timeline->snapshot->devices.items[i].records.count != 0;
+        others += ul_history_length(&timeline->snapshot->devices.items[i]) != 0;
     if (others > 1)
         say(to, "The file has histories of %zu devices. Choose one with --device.", others);
 }

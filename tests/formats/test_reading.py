@@ -139,3 +139,11 @@ def test_damage_gives_a_result_or_a_message(changes):
         assert done.stderr.startswith("ullage: standard input ")
     else:
         assert set(json.loads(done.stdout)["policies"]) == {"torch", "tight"}
+
+
+def test_a_device_with_only_marks_is_not_offered_as_a_choice():
+    history = [event("alloc", 0, 512)]
+    segments = [segment(0, 512, 512 - 2 * MIB)]
+    marks = [event("snapshot", 0, 0)]
+    assert "histories of 2" in str(replay(snapshot(segments, history, history))["notes"])
+    assert "histories of" not in str(replay(snapshot(segments, history, marks))["notes"])
