@@ -40,10 +40,13 @@ add_library(ullage_static STATIC $<TARGET_OBJECTS:ullage_objects>)
 set_target_properties(ullage_shared PROPERTIES OUTPUT_NAME ullage EXPORT_NAME ullage
                       VERSION ${PROJECT_VERSION} SOVERSION 0)
 set_target_properties(ullage_static PROPERTIES OUTPUT_NAME ullage EXPORT_NAME static)
-target_link_libraries(ullage_shared PRIVATE Threads::Threads)
-target_link_libraries(ullage_static PUBLIC Threads::Threads)
+target_link_libraries(ullage_shared PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+# Threads and fork handlers outlive any dlclose().
+target_link_options(ullage_shared PRIVATE -Wl,-z,nodelete -Wl,-Bsymbolic-functions)
+target_link_libraries(ullage_static PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-file(GLOB tool_sources CONFIGURE_DEPENDS src/formats/*.c src/explain/*.c src/report/*.c)
+file(GLOB tool_sources CONFIGURE_DEPENDS src/formats/*.c src/explain/*.c src/conformance/*.c
+     src/report/*.c)
 list(REMOVE_ITEM tool_sources ${runtime_sources})
 add_library(ullage_tools STATIC ${tool_sources})
 target_link_libraries(ullage_tools PUBLIC ullage_static)

@@ -9,7 +9,7 @@ enum { SUCCESS = 0, OUT_OF_MEMORY = 2, NOT_READY = 600 };
 standin_state standin;
 static _Thread_local int last_error;
 
-#define DEVICE(call, ...) standin.device->ops->call(standin.device->backend, __VA_ARGS__)
+#define DEVICE(call, ...) standin.device->ops.call(standin.device->backend, __VA_ARGS__)
 #define COUNTED(call, ...) (count_call(), DEVICE(call, __VA_ARGS__))
 
 static int count_call(void)

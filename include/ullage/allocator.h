@@ -40,13 +40,23 @@ typedef enum ul_policy {
 UL_API ul_status ul_allocator_create(ul_device *device, ul_policy policy, const char *settings,
                                      ul_allocator **out);
 
-/* Waits for the streams that it served, then returns all memory, live or not. NULL is fine. */
+/* The one allocator that all of the process shares on a device from ul_device_get(). Its policy is
+ * in the environment variable ULLAGE_POLICY, and its settings in ULLAGE_ALLOC_CONF. */
+UL_API ul_status ul_device_allocator(ul_device *device, ul_allocator **out);
+
+/* Its like for host memory that is pinned for the device's copies, with counters of its own.
+ * The host uses such memory outside any stream's order, so a freed block waits for the stream that
+ * it was allocated for, too. */
+UL_API ul_status ul_device_pinned_allocator(ul_device *device, ul_allocator **out);
+
+/* Waits for the streams that it served, then returns all memory, live or not. It does nothing to
+ * NULL or to a shared allocator. */
 UL_API void ul_allocator_destroy(ul_allocator *allocator);
 
 /* Changes settings while the allocator runs. A string that is refused changes nothing. */
 UL_API ul_status ul_allocator_configure(ul_allocator *allocator, const char *settings);
 
-/* Allocates `size` bytes, aligned to 512, for work on `stream` (NULL: the default stream).
+/* Allocates `size` bytes, aligned to 512, for work on `stream` (NULL: the current stream).
  * A size of 0 succeeds and yields NULL. The tight policy may wait for `stream` in order to move
  * pages, and when the device is full either policy may wait for any stream.
  *

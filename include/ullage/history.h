@@ -18,6 +18,24 @@ UL_API ul_status ul_record_history(ul_allocator *allocator, size_t max_events);
  * viewer. On failure, a file that was there before is untouched. Thread-safe. */
 UL_API ul_status ul_dump_snapshot(ul_allocator *allocator, const char *path);
 
+typedef struct ul_block_info {
+    /* A segment is a device allocation, or if `expandable` a run of mapped pages. */
+    uint64_t segment_address, segment_size;
+    uint64_t pool;   /* 0 unless it is private. */
+    unsigned stream; /* Numbered as in a snapshot; 0 is the default stream. */
+    bool large, expandable;
+
+    uint64_t address, size, requested;
+    bool allocated;
+    bool pending; /* Freed, but another stream may still use it. */
+} ul_block_info;
+
+/* Calls `visit` for every block, free ones too, as they were at one instant, in address order.
+ * No lock is held meanwhile. Thread-safe. */
+UL_API ul_status ul_visit_blocks(ul_allocator *allocator,
+                                 void (*visit)(const ul_block_info *block, void *argument),
+                                 void *argument);
+
 #ifdef __cplusplus
 }
 #endif

@@ -26,10 +26,19 @@ typedef enum ul_status {
     UL_ERR_FORMAT = 7,
     /* A bug in ullage: its books do not add up. */
     UL_ERR_INTERNAL = 8,
+    /* The device cannot do this, or cannot now: during a capture, or after a fork(). */
+    UL_ERR_UNSUPPORTED = 9,
+    UL_ERR_NO_DEVICE = 10,
 } ul_status;
 
 /* Describes the calling thread's latest failure. Valid until its next ullage call. */
 UL_API const char *ul_last_error(void);
+
+/* For language bindings. From now on `hook` is called, on the calling thread, before a function
+ * reaches a driver or waits for a lock, perhaps several times. It may give up an interpreter's
+ * lock, to be taken again when that function has returned. It must not call ullage. There is one
+ * hook in a process; NULL removes it. */
+UL_API void ul_set_wait_hook(void (*hook)(void));
 
 /* The version of the library that is running; UL_VERSION is that of the headers. */
 UL_API const char *ul_version(void);

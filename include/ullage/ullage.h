@@ -3,9 +3,12 @@
 #define ULLAGE_ULLAGE_H
 
 #include "allocator.h"
+#include "backend.h"
 #include "device.h"
+#include "graph.h"
 #include "history.h"
 #include "stats.h"
 #include "status.h"
+#include "usage.h"
 
 #endif

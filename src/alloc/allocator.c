@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "alloc/memory.h"
+#include "device/memory.h"
 
 /* A new lane starts locked, as all the others are. */
 static ul_status add_lane(ul_allocator *allocator)
@@ -112,6 +113,24 @@ static void sweep_pools(ul_allocator *allocator)
     }
 }
 
+/* Two settings count across streams, and the others send a request to another heap. */
+void ul_allocator_choose_path(ul_allocator *allocator)
+{
+    allocator->always_locks_all = allocator->settings.max_split_size != UL_NO_MAX_SPLIT ||
+                                  allocator->settings.garbage_collection_threshold > 0 ||
+                                  allocator->pinned || allocator->captures;
+}
+
+static ul_status check_settings(const ul_allocator *allocator, const ul_settings *settings)
+{
+    if (settings->expandable_segments && allocator->policy->kind == UL_POLICY_TORCH &&
+        !ul_has_virtual_memory(allocator))
+        return ul_fail(UL_ERR_UNSUPPORTED,
+                       "expandable_segments needs virtual memory, which %s does not have",
+                       allocator->device->info.name);
+    return UL_OK;
+}
+
 static void adopt_settings(ul_allocator *allocator, const ul_settings *settings)
 {
     allocator->settings = *settings;
@@ -122,16 +141,47 @@ static void adopt_settings(ul_allocator *allocator, const ul_settings *settings)
         allocator->settings.expandable_segments = false;
         memset(allocator->settings.divisions, 0, sizeof settings->divisions);
     }
-    allocator->spans_streams = allocator->settings.max_split_size != UL_NO_MAX_SPLIT ||
-                               allocator->settings.garbage_collection_threshold > 0;
+    ul_allocator_choose_path(allocator);
     allocator->rounds_by_division = false;
     for (size_t slot = 0; slot < UL_DIVISION_SLOTS; slot++)
         allocator->rounds_by_division |= allocator->settings.divisions[slot] > 1;
 }
 
-static uint64_t limit_for(const ul_device *device, double fraction)
+static uint64_t limit_for(const ul_allocator *allocator, double fraction)
 {
-    return fraction < 1 ? (uint64_t)(fraction * (double)device->total) : UL_NO_LIMIT;
+    return fraction < 1 ? (uint64_t)(fraction * (double)allocator->capacity) : UL_NO_LIMIT;
+}
+
+static ul_status start(ul_device *device, ul_policy policy, const ul_settings *settings,
+                       bool pinned, ul_allocator **out)
+{
+    ul_allocator *allocator = calloc(1, sizeof *allocator);
+    if (!allocator)
+        return ul_fail_host_memory();
+    allocator->device = device;
+    allocator->pinned = pinned;
+    allocator->capacity = pinned ? ul_physical_memory() : device->total;
+    uint64_t largest = device->info.largest_allocation / UL_BLOCK_UNIT * UL_BLOCK_UNIT;
+    allocator->largest = largest ? ul_min(largest, UL_MAX_REQUEST - 1) : UL_MAX_REQUEST - 1;
+    allocator->policy = policy == UL_POLICY_TORCH ? &ul_torch_policy : &ul_tight_policy;
+    allocator->policy_state = calloc(1, allocator->policy->state_size);
+    pthread_mutex_init(&allocator->mutex, NULL);
+    adopt_settings(allocator, settings);
+    allocator->limit = limit_for(allocator, settings->memory_fraction);
+    allocator->stats.max_split_size = (int64_t)allocator->settings.max_split_size;
+    allocator->may_page = ul_has_virtual_memory(allocator) && settings->tight_virtual_memory;
+
+    ul_status status = allocator->policy_state ? add_lane(allocator) : ul_fail_host_memory();
+    if (status == UL_OK)
+        status = check_settings(allocator, settings);
+    if (status != UL_OK) {
+        ul_allocator_destroy(allocator);
+        return status;
+    }
+    ul_lane_unlock(allocator->lanes[0]);
+    ul_fork_watch(&allocator->guard, ul_allocator_on_fork, allocator);
+    *out = allocator;
+    return UL_OK;
 }
 
 ul_status ul_allocator_start(ul_device *device, ul_policy policy, const ul_settings *settings,
@@ -139,26 +189,13 @@ ul_status ul_allocator_start(ul_device *device, ul_policy policy, const ul_setti
 {
     if (policy != UL_POLICY_TIGHT && policy != UL_POLICY_TORCH)
         return ul_fail(UL_ERR_INVALID_ARGUMENT, "%d is not a policy", (int)policy);
-    ul_allocator *allocator = calloc(1, sizeof *allocator);
-    if (!allocator)
-        return ul_fail_host_memory();
-    allocator->device = device;
-    allocator->policy = policy == UL_POLICY_TORCH ? &ul_torch_policy : &ul_tight_policy;
-    allocator->policy_state = calloc(1, allocator->policy->state_size);
-    pthread_mutex_init(&allocator->mutex, NULL);
-    adopt_settings(allocator, settings);
-    allocator->limit = limit_for(device, settings->memory_fraction);
-    allocator->stats.max_split_size = (int64_t)allocator->settings.max_split_size;
-    allocator->may_page = device->ops->page_map && settings->tight_virtual_memory;
+    return start(device, policy, settings, false, out);
+}
 
-    ul_status status = allocator->policy_state ? add_lane(allocator) : ul_fail_host_memory();
-    if (status != UL_OK) {
-        ul_allocator_destroy(allocator);
-        return status;
-    }
-    ul_lane_unlock(allocator->lanes[0]);
-    *out = allocator;
-    return UL_OK;
+ul_status ul_allocator_start_pinned(ul_device *device, ul_allocator **out)
+{
+    ul_settings settings = ul_settings_default();
+    return start(device, UL_POLICY_TIGHT, &settings, true, out);
 }
 
 ul_status ul_allocator_create(ul_device *device, ul_policy policy, const char *settings,
@@ -173,8 +210,9 @@ ul_status ul_allocator_create(ul_device *device, ul_policy policy, const char *s
 
 void ul_allocator_destroy(ul_allocator *allocator)
 {
-    if (!allocator)
+    if (!allocator || allocator->shared || allocator->abandoned)
         return;
+    ul_fork_unwatch(&allocator->guard);
     allocator->history.limit = 0;
     ul_pending_clear(allocator);
     for (size_t i = 0; i < allocator->heaps.count; i++)
@@ -207,9 +245,11 @@ ul_status ul_allocator_configure(ul_allocator *allocator, const char *settings)
 {
     if (!allocator)
         return ul_fail_null();
-    ul_lock_all(allocator);
+    UL_TRY(ul_allocator_enter(allocator));
     ul_settings changed = allocator->settings;
     ul_status status = ul_settings_apply(&changed, settings);
+    if (status == UL_OK)
+        status = check_settings(allocator, &changed);
     if (status == UL_OK)
         adopt_settings(allocator, &changed);
     ul_unlock_all(allocator);
@@ -218,6 +258,7 @@ ul_status ul_allocator_configure(ul_allocator *allocator, const char *settings)
 
 ul_status ul_allocator_flush(ul_allocator *allocator)
 {
+    UL_TRY(ul_device_refuse_in_capture(allocator->device, "empty the cache"));
     UL_TRY(ul_pending_drain(allocator));
     UL_TRY(allocator->policy->release_cache(allocator));
     sweep_pools(allocator);
@@ -228,7 +269,7 @@ ul_status ul_empty_cache(ul_allocator *allocator)
 {
     if (!allocator)
         return ul_fail_null();
-    ul_lock_all(allocator);
+    UL_TRY(ul_allocator_enter(allocator));
     ul_status status = ul_allocator_flush(allocator);
     ul_unlock_all(allocator);
     return status;
@@ -238,7 +279,7 @@ ul_status ul_set_memory_limit(ul_allocator *allocator, uint64_t bytes)
 {
     if (!allocator)
         return ul_fail_null();
-    ul_lock_all(allocator);
+    UL_TRY(ul_allocator_enter(allocator));
     allocator->limit = bytes;
     ul_unlock_all(allocator);
     return UL_OK;
@@ -251,23 +292,26 @@ ul_status ul_set_memory_fraction(ul_allocator *allocator, double fraction)
     if (!(fraction >= 0 && fraction <= 1))
         return ul_fail(UL_ERR_INVALID_ARGUMENT, "a memory fraction is from 0 to 1, not %g",
                        fraction);
-    return ul_set_memory_limit(allocator, limit_for(allocator->device, fraction));
+    if (fraction < 1 && !allocator->pinned && !allocator->device->info.total)
+        return ul_fail(UL_ERR_UNSUPPORTED, "%s does not say how much memory it has",
+                       allocator->device->info.name);
+    return ul_set_memory_limit(allocator, limit_for(allocator, fraction));
 }
 
 ul_status ul_pool_create(ul_allocator *allocator, ul_pool **out)
 {
     if (!allocator || !out)
         return ul_fail_null();
+    UL_TRY(ul_allocator_enter(allocator));
+    if (!ul_must_only_grow(allocator))
+        sweep_pools(allocator);
     ul_pool *pool = malloc(sizeof *pool);
-    if (!pool)
-        return ul_fail_host_memory();
-    ul_lock_all(allocator);
-    sweep_pools(allocator);
-    *pool = (ul_pool){allocator, allocator->pools, ++allocator->pools_created, false};
-    allocator->pools = pool;
+    if (pool) {
+        *pool = (ul_pool){allocator, allocator->pools, ++allocator->pools_created, false};
+        *out = allocator->pools = pool;
+    }
     ul_unlock_all(allocator);
-    *out = pool;
-    return UL_OK;
+    return pool ? UL_OK : ul_fail_host_memory();
 }
 
 void ul_pool_release(ul_pool *pool)

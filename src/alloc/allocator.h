@@ -15,6 +15,8 @@
 #include "alloc/table.h"
 #include "alloc/tally.h"
 #include "device/device.h"
+#include "ullage/graph.h"
+#include "ullage/usage.h"
 
 /* As in PyTorch, a request this large is refused before anything is counted. */
 #define UL_MAX_REQUEST ((uint64_t)1 << 60)
@@ -35,14 +37,23 @@ struct ul_pool {
     bool released;
 };
 
+typedef struct ul_peaks {
+    uint64_t allocated, reserved;
+} ul_peaks;
+
 struct ul_allocator {
     ul_device *device;
     const ul_policy_ops *policy;
     void *policy_state;
     ul_settings settings;
     bool rounds_by_division;
-    bool spans_streams; /* A setting counts across streams, so every request locks all. */
-    bool may_page;      /* Whether the tight policy uses virtual memory. */
+    bool always_locks_all; /* For allocations: see ul_allocator_choose_path(). */
+    bool may_page;         /* Whether the tight policy uses virtual memory. */
+    bool pinned;           /* It serves pinned host memory, all from the default stream's heaps. */
+    bool shared;           /* It is its device's, and is never destroyed. */
+    bool abandoned;        /* See fork.c. */
+    uint64_t capacity;     /* The most that its source could give. */
+    uint64_t largest;      /* The largest request that it takes. */
     uint64_t limit;
     bool has_waited; /* The request in hand has, for its stream. */
     ul_pending pending;
@@ -63,6 +74,12 @@ struct ul_allocator {
     int64_t outgrown_segments;      /* Gone, but still among `oversize_segments`. */
     UL_ARRAY(uint64_t) loose_pages; /* See alloc/memory.h. */
     size_t page_count;
+
+    ul_graph *captures; /* Those that go on now. */
+    ul_region *regions;
+    ul_peaks carried; /* See usage.c. */
+    ul_fork_guard guard;
+    bool held_for_fork;
 };
 
 /* ---- lock.c ---- */
@@ -84,17 +101,33 @@ static inline void ul_lane_unlock(ul_lane *lane)
 void ul_lock_all(ul_allocator *allocator);
 void ul_unlock_all(ul_allocator *allocator);
 
+/* Locks all, for a call from outside: unless a fork() has made the allocator useless. */
+ul_status ul_allocator_enter(ul_allocator *allocator);
+
+/* Locks all, unless that takes longer than `seconds`. */
+bool ul_lock_all_within(ul_allocator *allocator, int seconds);
+
 /* Brings the lane back under its ceilings. Every lane is locked. */
 void ul_lane_settle(ul_allocator *allocator, ul_lane *lane);
 
 /* Settles a lane that is the only one locked, and unlocks it. */
 void ul_lane_settle_and_unlock(ul_allocator *allocator, ul_lane *lane);
 
+/* ---- fork.c ---- */
+
+void ul_allocator_on_fork(void *owner, ul_fork_stage stage);
+
 /* ---- The rest run with every lane locked, unless they say otherwise. ---- */
 
 /* ul_allocator_create() with parsed settings. Takes no lock. */
 ul_status ul_allocator_start(ul_device *device, ul_policy policy, const ul_settings *settings,
                              ul_allocator **out);
+
+/* The same for pinned host memory. */
+ul_status ul_allocator_start_pinned(ul_device *device, ul_allocator **out);
+
+/* Sets `always_locks_all`, after a change to what it depends on. */
+void ul_allocator_choose_path(ul_allocator *allocator);
 
 /* Takes the locks itself. */
 void ul_allocator_set(ul_allocator *allocator, const ul_settings *settings);
@@ -107,6 +140,12 @@ ul_status ul_allocator_heap(ul_allocator *allocator, ul_pool *pool, ul_stream *s
 ul_status ul_allocator_flush(ul_allocator *allocator);
 
 void ul_allocator_stats(const ul_allocator *allocator, ul_stats *out);
+
+/* Hands the present peaks to the regions, before a reset. Returns `carried`, to be cleared. */
+ul_peaks *ul_peaks_hand_over(ul_allocator *allocator);
+
+/* The pool of the capture that `stream` is part of, if any; else *pool stays as it is. */
+ul_status ul_capture_pool(const ul_allocator *allocator, ul_stream *stream, ul_pool **pool);
 
 /* The sum of one counter's current value over all lanes. */
 uint64_t ul_allocator_current(const ul_allocator *allocator, ul_counter counter);
@@ -127,6 +166,9 @@ void ul_block_retire(ul_allocator *allocator, ul_block *block);
 ul_status ul_fail_out_of_memory(ul_allocator *allocator, const ul_heap *heap, uint64_t requested,
                                 uint64_t rounded);
 
+/* For a request above `largest`. No counter moves, and no lock is needed. */
+ul_status ul_fail_too_large(const ul_allocator *allocator, uint64_t requested);
+
 /* Recomputes every current counter from the blocks, and checks the heaps' structure.
  * Takes the locks itself. */
 ul_status ul_allocator_check(ul_allocator *allocator);
@@ -134,6 +176,12 @@ ul_status ul_allocator_check(ul_allocator *allocator);
 static inline uint64_t ul_reserved_bytes(const ul_allocator *allocator)
 {
     return (uint64_t)allocator->stats.reserved_bytes.all.current;
+}
+
+/* While a graph is captured, no stream or event may be asked or waited for. */
+static inline bool ul_must_only_grow(const ul_allocator *allocator)
+{
+    return allocator->device->captures != 0;
 }
 
 /* Whether the heap's idle memory may leave it. */

@@ -6,6 +6,9 @@ void ul_allocator_stats(const ul_allocator *allocator, ul_stats *out)
     *out = allocator->stats;
     for (size_t i = 0; i < allocator->lane_count; i++)
         ul_tally_add_to(&allocator->lanes[i]->tally, out);
+    int64_t *allocated = &out->allocated_bytes.all.peak, *reserved = &out->reserved_bytes.all.peak;
+    *allocated = (int64_t)ul_max((uint64_t)*allocated, allocator->carried.allocated);
+    *reserved = (int64_t)ul_max((uint64_t)*reserved, allocator->carried.reserved);
 }
 
 uint64_t ul_allocator_current(const ul_allocator *allocator, ul_counter counter)
@@ -20,7 +23,7 @@ ul_status ul_get_stats(ul_allocator *allocator, ul_stats *out)
 {
     if (!allocator || !out)
         return ul_fail_null();
-    ul_lock_all(allocator);
+    UL_TRY(ul_allocator_enter(allocator));
     ul_allocator_stats(allocator, out);
     ul_unlock_all(allocator);
     return UL_OK;
@@ -43,11 +46,6 @@ static void reset(ul_allocator *allocator, void (*reset_tally)(ul_tally *),
         reset_stat(all[i]);
 }
 
-static void reset_peak(ul_stat *stat)
-{
-    stat->peak = stat->current;
-}
-
 static void reset_totals(ul_stat *stat)
 {
     stat->allocated = stat->freed = 0;
@@ -57,8 +55,9 @@ ul_status ul_reset_peak_stats(ul_allocator *allocator)
 {
     if (!allocator)
         return ul_fail_null();
-    ul_lock_all(allocator);
-    reset(allocator, ul_tally_reset_peaks, reset_peak);
+    UL_TRY(ul_allocator_enter(allocator));
+    *ul_peaks_hand_over(allocator) = (ul_peaks){0};
+    reset(allocator, ul_tally_reset_peaks, ul_stat_reset_peak);
     ul_unlock_all(allocator);
     return UL_OK;
 }
@@ -67,7 +66,7 @@ ul_status ul_reset_accumulated_stats(ul_allocator *allocator)
 {
     if (!allocator)
         return ul_fail_null();
-    ul_lock_all(allocator);
+    UL_TRY(ul_allocator_enter(allocator));
     reset(allocator, ul_tally_reset_accumulated, reset_totals);
     ul_stats *stats = &allocator->stats;
     stats->num_alloc_retries = stats->num_ooms = stats->num_sync_all_streams = 0;

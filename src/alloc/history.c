@@ -35,7 +35,11 @@ ul_status ul_record_history(ul_allocator *allocator, size_t max_events)
         return ul_fail_null();
     ul_history history = {.limit = max_events};
     UL_TRY(UL_RESERVE(history.records, ul_min(max_events, 1024)));
-    ul_lock_all(allocator);
+    ul_status status = ul_allocator_enter(allocator);
+    if (status != UL_OK) {
+        free(history.records.items);
+        return status;
+    }
     ul_record *dropped = allocator->history.records.items;
     allocator->history = history;
     ul_unlock_all(allocator);

@@ -1,6 +1,7 @@
 /* A lane's lock spins, because one request holds it for nanoseconds. Whoever holds it for longer
  * holds the mutex too, so a waiter that tires of spinning sleeps on that. */
 #include <sched.h>
+#include <time.h>
 
 #include "alloc/allocator.h"
 
@@ -30,20 +31,49 @@ void ul_lane_wait(ul_allocator *allocator, ul_lane *lane)
 {
     if (spin_for(lane))
         return;
-    pthread_mutex_lock(&allocator->mutex);
+    ul_mutex_lock(&allocator->mutex);
     lock_behind_mutex(lane);
     pthread_mutex_unlock(&allocator->mutex);
 }
 
-void ul_lock_all(ul_allocator *allocator)
+static void lock_lanes(ul_allocator *allocator)
 {
-    pthread_mutex_lock(&allocator->mutex);
     size_t count = allocator->lane_count;
     for (size_t i = 0; i < count; i++)
         lock_behind_mutex(allocator->lanes[i]);
     for (size_t i = 0; i < count; i++)
         if (allocator->lanes[i]->unsettled)
             ul_lane_settle(allocator, allocator->lanes[i]);
+}
+
+void ul_lock_all(ul_allocator *allocator)
+{
+    ul_mutex_lock(&allocator->mutex);
+    lock_lanes(allocator);
+}
+
+bool ul_lock_all_within(ul_allocator *allocator, int seconds)
+{
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += seconds;
+    bool locked = !pthread_mutex_timedlock(&allocator->mutex, &deadline);
+    if (locked)
+        lock_lanes(allocator);
+    return locked;
+}
+
+ul_status ul_allocator_enter(ul_allocator *allocator)
+{
+    if (UL_UNLIKELY(allocator->device->state == UL_DEVICE_FORKED))
+        return ul_device_fail_forked(allocator->device);
+    if (UL_UNLIKELY(allocator->abandoned))
+        return ul_fail(UL_ERR_UNSUPPORTED,
+                       "the allocator of %s cannot be used in this forked process, because another "
+                       "thread was waiting inside it at the fork. Synchronise before a fork.",
+                       allocator->device->info.name);
+    ul_lock_all(allocator);
+    return UL_OK;
 }
 
 void ul_unlock_all(ul_allocator *allocator)

@@ -1,27 +1,30 @@
 #include "alloc/memory.h"
 
+#include "device/memory.h"
+
+#define POLL_PATIENCE_NS 200000
+
+/* A pinned block is idle only once every stream has passed it. */
+static bool may_be_in_use(const ul_heap *heap)
+{
+    return heap->in_use && !heap->allocator->pinned;
+}
+
 ul_status ul_heap_wait(ul_heap *heap)
 {
-    if (heap->in_use)
-        UL_TRY(ul_stream_synchronize(heap->allocator->device, heap->stream));
+    if (may_be_in_use(heap))
+        UL_TRY(ul_stream_wait(heap->stream));
     heap->in_use = false;
     return UL_OK;
 }
 
 ul_status ul_heap_poll(ul_heap *heap)
 {
-    const ul_device *device = heap->allocator->device;
     bool done = true;
-    if (heap->in_use)
-        UL_TRY(device->ops->stream_query(device->backend, heap->stream->native, &done));
+    if (may_be_in_use(heap))
+        UL_TRY(ul_stream_poll(heap->stream, POLL_PATIENCE_NS, &done));
     heap->in_use = !done;
     return UL_OK;
-}
-
-uint64_t ul_device_available(const ul_device *device)
-{
-    uint64_t available, total;
-    return device->ops->memory_info(device->backend, &available, &total) == UL_OK ? available : 0;
 }
 
 /* Counts and records one of the four actions that change the reserved bytes. */
@@ -58,10 +61,11 @@ static ul_status add_segment(ul_heap *heap, uint64_t size, uint64_t page_size, u
     *segment =
         (ul_segment){.heap = heap, .size = size, .page_size = page_size, .next = heap->segments};
 
-    const ul_device *device = heap->allocator->device;
+    ul_device *device = heap->allocator->device;
     heap->allocator->driver_calls++;
-    ul_status status = (page_size ? device->ops->range_reserve
-                                  : device->ops->alloc)(device->backend, size, &segment->address);
+    ul_status status =
+        page_size ? ul_range_take(device, size, &segment->address)
+                  : ul_memory_take(device, heap->allocator->pinned, size, &segment->address);
     if (status != UL_OK) {
         free(segment);
         return status;
@@ -76,6 +80,7 @@ static ul_status add_segment(ul_heap *heap, uint64_t size, uint64_t page_size, u
 
 ul_status ul_segment_allocate(ul_heap *heap, uint64_t size, ul_block **out)
 {
+    size = ul_min(size, heap->allocator->largest);
     UL_TRY(add_segment(heap, size, 0, out));
     (*out)->segment->oversize = size >= heap->allocator->settings.max_split_size;
     account_segment((*out)->segment, UL_ACTION_SEGMENT_ALLOC);
@@ -84,9 +89,6 @@ ul_status ul_segment_allocate(ul_heap *heap, uint64_t size, ul_block **out)
 
 ul_status ul_segment_reserve(ul_heap *heap, uint64_t size, uint64_t page_size, ul_block **out)
 {
-    if (!heap->allocator->device->ops->page_map)
-        return ul_fail(UL_ERR_INVALID_ARGUMENT, "the %s device has no virtual memory",
-                       heap->allocator->device->ops->name);
     return add_segment(heap, size, page_size, out);
 }
 
@@ -98,19 +100,18 @@ static void release_range(ul_segment *segment)
         ul_pages_unmap(segment, run.first, run.end);
         ul_pages_destroy_loose(allocator, segment->page_size);
     }
-    const ul_device *device = allocator->device;
-    device->ops->range_release(device->backend, segment->address, segment->size);
+    ul_range_give(allocator->device, segment->address, segment->size);
 }
 
 void ul_segment_release(ul_segment *segment)
 {
     ul_heap *heap = segment->heap;
-    const ul_device *device = heap->allocator->device;
     heap->allocator->driver_calls++;
     if (segment->page_size) {
         release_range(segment);
     } else {
-        device->ops->free(device->backend, segment->address, segment->size);
+        ul_memory_give(heap->allocator->device, heap->allocator->pinned, segment->address,
+                       segment->size);
         account_segment(segment, UL_ACTION_SEGMENT_FREE);
     }
     for (ul_block *block = segment->first, *next; block; block = next) {
@@ -127,13 +128,12 @@ void ul_segment_release(ul_segment *segment)
 
 ul_status ul_pages_create(ul_allocator *allocator, size_t count, uint64_t page_size)
 {
-    const ul_device *device = allocator->device;
     while (allocator->loose_pages.count < count) {
         /* With room for every page that exists, unmapping cannot fail. */
         UL_TRY(UL_RESERVE(allocator->loose_pages, allocator->page_count + 1));
         uint64_t *page = &allocator->loose_pages.items[allocator->loose_pages.count];
         allocator->driver_calls++;
-        UL_TRY(device->ops->page_create(device->backend, page_size, page));
+        UL_TRY(ul_page_take(allocator->device, page_size, page));
         allocator->loose_pages.count++;
         allocator->page_count++;
     }
@@ -142,9 +142,8 @@ ul_status ul_pages_create(ul_allocator *allocator, size_t count, uint64_t page_s
 
 void ul_pages_destroy_loose(ul_allocator *allocator, uint64_t page_size)
 {
-    const ul_device *device = allocator->device;
     for (size_t i = 0; i < allocator->loose_pages.count; i++)
-        device->ops->page_destroy(device->backend, allocator->loose_pages.items[i], page_size);
+        ul_page_give(allocator->device, allocator->loose_pages.items[i], page_size);
     allocator->driver_calls += allocator->loose_pages.count;
     allocator->page_count -= allocator->loose_pages.count;
     allocator->loose_pages.count = 0;
@@ -158,9 +157,8 @@ static uint64_t address_of(const ul_segment *segment, size_t page)
 static void loosen(ul_segment *segment, size_t first, size_t end)
 {
     ul_allocator *allocator = segment->heap->allocator;
-    const ul_device *device = allocator->device;
     for (size_t page = first; page < end; page++) {
-        device->ops->page_unmap(device->backend, address_of(segment, page), segment->page_size);
+        ul_page_unmap(allocator->device, address_of(segment, page), segment->page_size);
         allocator->loose_pages.items[allocator->loose_pages.count++] = segment->pages.items[page];
     }
     allocator->driver_calls += end - first;
@@ -169,20 +167,26 @@ static void loosen(ul_segment *segment, size_t first, size_t end)
 ul_status ul_pages_map(ul_segment *segment, size_t first, size_t end)
 {
     ul_allocator *allocator = segment->heap->allocator;
-    const ul_device *device = allocator->device;
     UL_TRY(ul_bitmap_reserve(&segment->mapped, end));
     UL_TRY(UL_RESERVE(segment->pages, end));
-    for (size_t page = first; page < end; page++) {
+    size_t page = first;
+    ul_status status = UL_OK;
+    while (status == UL_OK && page < end) {
         uint64_t handle = allocator->loose_pages.items[allocator->loose_pages.count - 1];
         allocator->driver_calls++;
-        ul_status status = device->ops->page_map(device->backend, handle, address_of(segment, page),
-                                                 segment->page_size);
-        if (status != UL_OK) {
-            loosen(segment, first, page);
-            return status;
+        status =
+            ul_page_map(allocator->device, handle, address_of(segment, page), segment->page_size);
+        if (status == UL_OK) {
+            segment->pages.items[page++] = handle;
+            allocator->loose_pages.count--;
         }
-        segment->pages.items[page] = handle;
-        allocator->loose_pages.count--;
+    }
+    if (status == UL_OK)
+        status = ul_pages_enable(allocator->device, address_of(segment, first),
+                                 (end - first) * segment->page_size);
+    if (status != UL_OK) {
+        loosen(segment, first, page);
+        return status;
     }
     ul_bitmap_assign(&segment->mapped, first, end, true);
     account(segment->heap, UL_ACTION_SEGMENT_MAP, address_of(segment, first),

@@ -14,7 +14,8 @@ ul_status ul_heap_wait(ul_heap *heap);
 /* Clears the heap's `in_use` if that takes no waiting. */
 ul_status ul_heap_poll(ul_heap *heap);
 
-/* Each adds a segment to the heap. Its one block, *out, is free, and in no index. */
+/* Each adds a segment to the heap. Its one block, *out, is free, and in no index. An allocation
+ * is cut down to the device's largest, which no request exceeds. */
 ul_status ul_segment_allocate(ul_heap *heap, uint64_t size, ul_block **out);
 ul_status ul_segment_reserve(ul_heap *heap, uint64_t size, uint64_t page_size, ul_block **out);
 
@@ -31,7 +32,9 @@ ul_status ul_pages_map(ul_segment *segment, size_t first, size_t end);
 /* Makes the mapped pages from `first` to `end` loose. */
 void ul_pages_unmap(ul_segment *segment, size_t first, size_t end);
 
-/* The bytes that the device says are free, or 0 if it does not say. */
-uint64_t ul_device_available(const ul_device *device);
+static inline bool ul_has_virtual_memory(const ul_allocator *allocator)
+{
+    return allocator->device->info.virtual_memory && !allocator->pinned;
+}
 
 #endif

@@ -14,8 +14,7 @@ static ul_status ensure_spare(ul_allocator *allocator)
     ul_wait *wait = calloc(1, sizeof *wait);
     if (!wait)
         return ul_fail_host_memory();
-    const ul_device *device = allocator->device;
-    ul_status status = device->ops->event_create(device->backend, &wait->event);
+    ul_status status = ul_event_create(allocator->device, &wait->event);
     if (status == UL_OK)
         allocator->pending.spare = wait;
     else
@@ -23,19 +22,26 @@ static ul_status ensure_spare(ul_allocator *allocator)
     return status;
 }
 
+ul_status ul_pending_prepare(ul_allocator *allocator, const ul_stream *stream)
+{
+    ul_pending *pending = &allocator->pending;
+    while (pending->queues.count <= stream->index)
+        UL_TRY(UL_PUSH(pending->queues, (ul_wait_queue){0}));
+    UL_TRY(ensure_spare(allocator));
+    return ul_map_reserve(&pending->claims);
+}
+
 ul_status ul_pending_claim(ul_allocator *allocator, ul_block *block, ul_stream *stream)
 {
     ul_pending *pending = &allocator->pending;
-    if (stream == block->segment->heap->stream)
+    if (stream == block->segment->heap->stream && !allocator->pinned)
         return UL_OK;
     ul_wait *claims = claims_on(pending, block);
     for (const ul_wait *wait = claims; wait; wait = wait->next)
         if (wait->stream == stream)
             return UL_OK;
 
-    while (pending->queues.count <= stream->index)
-        UL_TRY(UL_PUSH(pending->queues, (ul_wait_queue){0}));
-    UL_TRY(ensure_spare(allocator));
+    UL_TRY(ul_pending_prepare(allocator, stream));
     ul_wait *wait = pending->spare;
     UL_TRY(ul_map_put(&pending->claims, block->address, (uintptr_t)wait));
     pending->spare = wait->next;
@@ -46,9 +52,11 @@ ul_status ul_pending_claim(ul_allocator *allocator, ul_block *block, ul_stream *
 
 ul_status ul_pending_record_events(ul_allocator *allocator, const ul_block *block)
 {
-    const ul_device *device = allocator->device;
-    for (ul_wait *wait = claims_on(&allocator->pending, block); wait; wait = wait->next)
-        UL_TRY(device->ops->event_record(device->backend, wait->event, wait->stream->native));
+    for (ul_wait *wait = claims_on(&allocator->pending, block); wait; wait = wait->next) {
+        wait->deferred = ul_must_only_grow(allocator);
+        if (!wait->deferred)
+            UL_TRY(ul_event_record(wait->event, wait->stream));
+    }
     return UL_OK;
 }
 
@@ -73,14 +81,18 @@ void ul_pending_enqueue(ul_allocator *allocator, ul_block *block)
 static ul_status advance_queues(ul_allocator *allocator, bool wait_for_events)
 {
     ul_pending *pending = &allocator->pending;
-    const ul_device *device = allocator->device;
+    if (ul_must_only_grow(allocator))
+        return UL_OK;
     for (size_t i = 0; pending->count && i < pending->queues.count; i++) {
         ul_wait_queue *queue = &pending->queues.items[i];
         while (queue->oldest) {
             ul_wait *wait = queue->oldest;
             bool done = true;
-            UL_TRY(wait_for_events ? device->ops->event_synchronize(device->backend, wait->event)
-                                   : device->ops->event_query(device->backend, wait->event, &done));
+            if (wait->deferred)
+                UL_TRY(ul_event_record(wait->event, wait->stream));
+            wait->deferred = false;
+            UL_TRY(wait_for_events ? ul_event_synchronize(wait->event)
+                                   : ul_event_query(wait->event, &done));
             if (!done)
                 break;
             queue->oldest = wait->next;
@@ -105,14 +117,13 @@ ul_status ul_pending_drain(ul_allocator *allocator)
     return advance_queues(allocator, true);
 }
 
-static void destroy_waits(const ul_device *device, ul_wait *wait)
+static void destroy_waits(ul_wait *wait)
 {
     for (ul_wait *next; wait; wait = next) {
         next = wait->next;
-        /* Its block is about to go back to the device. */
-        (void)device->ops->stream_synchronize(
-            device->backend, (wait->stream ? wait->stream : device->streams[0])->native);
-        device->ops->event_destroy(device->backend, wait->event);
+        if (wait->stream) /* Its block is about to go back to the device. */
+            (void)ul_stream_wait(wait->stream);
+        ul_event_destroy(wait->event);
         free(wait);
     }
 }
@@ -121,11 +132,11 @@ void ul_pending_clear(ul_allocator *allocator)
 {
     ul_pending *pending = &allocator->pending;
     for (size_t i = 0; i < pending->queues.count; i++)
-        destroy_waits(allocator->device, pending->queues.items[i].oldest);
+        destroy_waits(pending->queues.items[i].oldest);
     for (size_t i = 0; i < pending->claims.capacity; i++)
         if (pending->claims.entries[i].used)
-            destroy_waits(allocator->device, ul_pointer(pending->claims.entries[i].value));
-    destroy_waits(allocator->device, pending->spare);
+            destroy_waits(ul_pointer(pending->claims.entries[i].value));
+    destroy_waits(pending->spare);
     ul_map_clear(&pending->claims);
     free(pending->queues.items);
     *pending = (ul_pending){0};

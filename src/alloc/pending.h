@@ -11,7 +11,9 @@ typedef struct ul_wait {
     struct ul_wait *next;
     ul_block *block;
     ul_stream *stream;
-    void *event;
+    ul_event *event;
+    bool
+        deferred; /* The block was freed during a capture, and the event is still to be recorded. */
 } ul_wait;
 
 typedef struct ul_wait_queue {
@@ -25,8 +27,11 @@ typedef struct ul_pending {
     ul_wait *spare;
 } ul_pending;
 
-/* The block's own stream, and one named before, change nothing. */
+/* A stream that was named before changes nothing; nor does the block's own, unless it is pinned. */
 ul_status ul_pending_claim(ul_allocator *allocator, ul_block *block, ul_stream *stream);
+
+/* Makes sure that the next claim on a block that has none, by `stream`, cannot fail. */
+ul_status ul_pending_prepare(ul_allocator *allocator, const ul_stream *stream);
 
 /* Freeing a shared block takes two steps: the first may fail, and changes nothing that shows. */
 ul_status ul_pending_record_events(ul_allocator *allocator, const ul_block *block);

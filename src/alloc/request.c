@@ -1,7 +1,5 @@
 /* Allocating and freeing. A block's counters move here and nowhere else, at its changes of
  * state: free, allocated, perhaps pending, free again. */
-#include <inttypes.h>
-
 #include "alloc/allocator.h"
 
 /* ---- Changes of state. Those with a result: it is negative if the lane must settle. ---- */
@@ -112,7 +110,15 @@ static ul_status find_block(ul_allocator *allocator, ul_pool *pool, ul_stream *s
                             uint64_t requested, ul_block **out)
 {
     UL_TRY(ul_pending_poll(allocator));
+    if (allocator->captures && !pool)
+        UL_TRY(ul_capture_pool(allocator, stream, &pool));
+    if (allocator->pinned) {
+        UL_TRY(ul_pending_prepare(allocator, stream));
+        stream = ul_stream_default(allocator->device);
+    }
     uint64_t size = ul_rounded_size(&allocator->settings, requested);
+    if (size > allocator->largest) /* Rounding by divisions must not decide that. */
+        size = ul_round_up(ul_max(requested, allocator->largest), UL_BLOCK_UNIT);
     ul_heap *heap;
     UL_TRY(ul_allocator_heap(allocator, pool, stream, size > UL_SMALL_SIZE, &heap));
     UL_TRY(ul_block_store_reserve(&heap->lane->store, 1));
@@ -127,12 +133,14 @@ static ul_status try_alloc(ul_allocator *allocator, uint64_t size, ul_stream *st
                            ul_pool *pool, bool has_waited)
 {
     ul_block *block = NULL;
-    ul_lock_all(allocator);
+    UL_TRY(ul_allocator_enter(allocator));
     allocator->has_waited = has_waited;
     ul_status status = find_block(allocator, pool, stream, size, &block);
     if (status == UL_OK) {
         ul_block_commit(allocator, block, size);
         *out = ul_pointer(block->address);
+        if (allocator->pinned)
+            status = ul_pending_claim(allocator, block, stream);
     }
     ul_unlock_all(allocator);
     return status;
@@ -145,23 +153,20 @@ UL_NOINLINE static ul_status alloc_locking_all(ul_allocator *allocator, uint64_t
     UL_TRY(ul_device_resolve(allocator->device, &stream));
     if (!size)
         return UL_OK;
-    if (size >= UL_MAX_REQUEST)
-        return ul_fail(UL_ERR_NO_DEVICE_MEMORY,
-                       "out of memory: asked for %" PRIu64 " bytes, which is 1 EiB or more; "
-                       "the size has probably overflowed",
-                       size);
+    if (size > allocator->largest)
+        return ul_fail_too_large(allocator, size);
     ul_status status = try_alloc(allocator, size, stream, out, pool, false);
     if (status != UL_WAIT_FIRST)
         return status;
     /* With no lock held: the stream may be waiting for work that another thread has yet to queue.
      */
-    UL_TRY(ul_stream_synchronize(allocator->device, stream));
+    UL_TRY(ul_stream_wait(stream));
     return try_alloc(allocator, size, stream, out, pool, true);
 }
 
 UL_INLINE ul_heap *heap_of(ul_allocator *allocator, const ul_stream *stream, bool large)
 {
-    return atomic_load_explicit(&allocator->stream_heaps[stream ? stream->index : 0][large],
+    return atomic_load_explicit(&allocator->stream_heaps[stream->index][large],
                                 memory_order_acquire);
 }
 
@@ -169,16 +174,18 @@ ul_status ul_alloc(ul_allocator *allocator, uint64_t size, ul_stream *stream, vo
 {
     if (UL_UNLIKELY(!allocator || !out))
         return ul_fail_null();
+    if (!stream)
+        stream = ul_current_stream(allocator->device);
     /* No rounding takes a size across the line, because the line is a power of two. */
     ul_heap *heap = heap_of(allocator, stream, size > UL_SMALL_SIZE);
-    if (UL_UNLIKELY(!heap || size - 1 >= UL_MAX_REQUEST - 1 || (stream && stream != heap->stream)))
+    if (UL_UNLIKELY(!heap || size - 1 >= allocator->largest || stream != heap->stream))
         return alloc_locking_all(allocator, size, stream, out, NULL);
 
     ul_lane *lane = heap->lane;
     ul_lane_lock(allocator, lane);
     ul_block *block = NULL;
     if (!UL_UNLIKELY(allocator->pending.count | allocator->history.limit | lane->unsettled |
-                     allocator->spans_streams)) {
+                     allocator->always_locks_all)) {
         uint64_t rounded = allocator->rounds_by_division
                                ? ul_rounded_size(&allocator->settings, size)
                                : ul_round_up(size, UL_BLOCK_UNIT);
@@ -266,7 +273,7 @@ UL_INLINE bool free_in_lane(ul_allocator *allocator, ul_lane *lane, const void *
 UL_NOINLINE static ul_status free_elsewhere(ul_allocator *allocator, const void *pointer,
                                             ul_stream *stream)
 {
-    if (!pointer)
+    if (!pointer || allocator->abandoned)
         return UL_OK;
     for (size_t i = 1; !stream && i < allocator->lane_count; i++)
         if (free_in_lane(allocator, allocator->lanes[i], pointer, NULL))
@@ -295,7 +302,7 @@ ul_status ul_record_stream(ul_allocator *allocator, void *pointer, ul_stream *st
     if (!pointer)
         return UL_OK;
     ul_block *block;
-    ul_lock_all(allocator);
+    UL_TRY(ul_allocator_enter(allocator));
     ul_status status = find_and_claim(allocator, pointer, stream, &block);
     ul_unlock_all(allocator);
     return status;

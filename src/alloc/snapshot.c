@@ -3,6 +3,7 @@
 #include "alloc/snapshot.h"
 
 #include "alloc/allocator.h"
+#include "ullage/history.h"
 
 typedef UL_ARRAY(ul_block_view) block_views;
 
@@ -156,6 +157,30 @@ void ul_memory_map_clear(ul_memory_map *map)
     *map = (ul_memory_map){0};
 }
 
+ul_status ul_visit_blocks(ul_allocator *allocator, void (*visit)(const ul_block_info *, void *),
+                          void *argument)
+{
+    if (!allocator || !visit)
+        return ul_fail_null();
+    ul_memory_map map;
+    UL_TRY(ul_allocator_enter(allocator));
+    ul_status status = ul_memory_map_take(allocator, &map);
+    ul_unlock_all(allocator);
+    for (size_t i = 0; i < map.segments.count; i++) {
+        const ul_segment_view *at = &map.segments.items[i];
+        for (size_t j = 0; j < at->block_count; j++) {
+            const ul_block_view *block = &map.blocks.items[at->first_block + j];
+            visit(&(ul_block_info){at->address, at->size, at->pool[1], at->stream, at->large,
+                                   at->expandable, block->address, block->size, block->requested,
+                                   block->state == UL_BLOCK_ALLOCATED,
+                                   block->state == UL_BLOCK_PENDING},
+                  argument);
+        }
+    }
+    ul_memory_map_clear(&map);
+    return status;
+}
+
 static ul_status copy_state(ul_allocator *allocator, ul_snapshot *out)
 {
     out->settings = allocator->settings;
@@ -173,7 +198,7 @@ static ul_status copy_state(ul_allocator *allocator, ul_snapshot *out)
 ul_status ul_snapshot_take(ul_allocator *allocator, ul_snapshot *out)
 {
     *out = (ul_snapshot){0};
-    ul_lock_all(allocator);
+    UL_TRY(ul_allocator_enter(allocator));
     ul_status status = copy_state(allocator, out);
     ul_unlock_all(allocator);
     if (status != UL_OK)

@@ -79,12 +79,17 @@ void ul_tally_add_to(const ul_tally *tally, ul_stats *stats)
     }
 }
 
+void ul_tally_reset_peak(ul_tally *tally, size_t row, size_t counter)
+{
+    move_ceiling(tally, row, counter, -tally->room[row][counter]);
+    tally->highest[row][counter] = tally->ceiling[row][counter];
+}
+
 void ul_tally_reset_peaks(ul_tally *tally)
 {
     for (size_t row = 0; row < UL_ROW_COUNT; row++)
         for (size_t counter = 0; counter < UL_COUNTER_COUNT; counter++)
-            move_ceiling(tally, row, counter, -tally->room[row][counter]);
-    memcpy(tally->highest, tally->ceiling, sizeof tally->highest);
+            ul_tally_reset_peak(tally, row, counter);
 }
 
 void ul_tally_reset_accumulated(ul_tally *tally)
@@ -102,6 +107,11 @@ void ul_stat_move(ul_stat *stat, int64_t change)
     stat->current += change;
     if (stat->current > stat->peak)
         stat->peak = stat->current;
+}
+
+void ul_stat_reset_peak(ul_stat *stat)
+{
+    stat->peak = stat->current;
 }
 
 void ul_pooled_stat_move(ul_pooled_stat *stat, bool large, int64_t change)

@@ -68,11 +68,13 @@ void ul_tally_raise_ceilings(ul_tally *tally);
 /* Adds this lane's share to `stats`. It must be settled. */
 void ul_tally_add_to(const ul_tally *tally, ul_stats *stats);
 
+void ul_tally_reset_peak(ul_tally *tally, size_t row, size_t counter);
 void ul_tally_reset_peaks(ul_tally *tally);
 void ul_tally_reset_accumulated(ul_tally *tally);
 
 /* For the counters that move only while every lane is locked. */
 void ul_stat_move(ul_stat *stat, int64_t change);
+void ul_stat_reset_peak(ul_stat *stat);
 void ul_pooled_stat_move(ul_pooled_stat *stat, bool large, int64_t change);
 
 #endif

@@ -39,6 +39,11 @@ static ul_status grow(ul_map *map)
     return UL_OK;
 }
 
+ul_status ul_map_reserve(ul_map *map)
+{
+    return 2 * map->count >= map->capacity ? grow(map) : UL_OK;
+}
+
 ul_status ul_map_put(ul_map *map, uint64_t key, uint64_t value)
 {
     if (2 * map->count >= map->capacity && !ul_map_find(map, key))

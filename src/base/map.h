@@ -19,6 +19,9 @@ typedef struct ul_map {
 /* The key's value, valid until the map changes; NULL if it is absent. */
 uint64_t *ul_map_find(const ul_map *map, uint64_t key);
 
+/* Makes sure that adding one key cannot fail. */
+ul_status ul_map_reserve(ul_map *map);
+
 /* Adds or replaces. Replacing cannot fail. */
 ul_status ul_map_put(ul_map *map, uint64_t key, uint64_t value);
 

@@ -9,6 +9,7 @@ static const struct {
     const char *name, *purpose;
     int (*run)(int argc, char **argv);
 } COMMANDS[] = {
+    {"devices", "which devices are here, and how full they are", cli_devices},
     {"replay", "what a recorded job costs under a policy, setting or capacity", cli_replay},
 };
 

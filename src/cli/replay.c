@@ -4,9 +4,9 @@
 #include "alloc/policy.h"
 #include "base/size.h"
 #include "cli/cli.h"
-#include "device/backend.h"
 #include "formats/snapshot_file.h"
 #include "report/replay_report.h"
+#include "ullage/backend.h"
 
 static const char HELP[] =
     "usage: ullage replay FILE [OPTIONS]\n"
@@ -85,12 +85,7 @@ static ul_status read_arguments(request *self, int argc, char **argv)
         {"min-capacity", no_argument, NULL, 'm'},   {"json", no_argument, NULL, 'j'},
         {"help", no_argument, NULL, 'h'},           {0}};
     for (int option, index = 0; (option = getopt_long(argc, argv, ":h", OPTIONS, &index)) != -1;) {
-        if (option == '?' && optopt && strncmp(argv[optind - 1], "--", 2) != 0)
-            return ul_fail(UL_ERR_INVALID_ARGUMENT,
-                           "'-%c' is not an option of replay: its options begin with --", optopt);
-        if (option == '?' || option == ':')
-            return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%s' %s", argv[optind - 1],
-                           option == ':' ? "needs a value" : "is not an option of replay");
+        UL_TRY(cli_check_option(option, argv));
         self->help |= option == 'h';
         self->json |= option == 'j';
         self->options.find_min_capacity |= option == 'm';

@@ -1,8 +1,8 @@
 /* Messages and progress on standard error. */
 #include <stdarg.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "base/wait.h"
 #include "cli/cli.h"
 #include "report/text.h"
 
@@ -14,9 +14,7 @@ static bool drawn;
 
 static int64_t now_ms(void)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+    return ul_now_ns() / 1000000;
 }
 
 static void draw(const char *task, uint64_t done, uint64_t total)

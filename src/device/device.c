@@ -1,178 +1,172 @@
+/* A device's life, and what every call checks first. */
 #include "device/device.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
-ul_status ul_device_create(const ul_backend_ops *ops, void *backend, ul_device **out)
+#include "device/immediate.h"
+
+ul_device_info ul_backend_defaults(const ul_backend *backend)
+{
+    ul_device_info info = {.kind = backend->kind ? backend->kind : backend->name,
+                           .backend = backend->name,
+                           .accelerator = true,
+                           .reports_free_memory = backend->memory_info,
+                           .virtual_memory = backend->page_map,
+                           .queues_calls = backend->stream_launch || backend->stream_hold,
+                           .graphs = backend->capture_begin};
+    snprintf(info.name, sizeof info.name, "%s", info.kind);
+    snprintf(info.model, sizeof info.model, "%s", backend->name);
+    return info;
+}
+
+static void on_fork(void *owner, ul_fork_stage stage)
+{
+    ul_device *device = owner;
+    if (stage != UL_IN_CHILD)
+        return;
+    pthread_mutex_init(&device->lock, NULL);
+    if (!device->ops.after_fork)
+        device->state = UL_DEVICE_FORKED;
+    for (uint32_t i = 0; device->state == UL_DEVICE_OPEN && i < device->stream_count; i++) {
+        ul_stream *stream = device->streams[i];
+        pthread_mutex_init(&stream->lock, NULL);
+        stream->callers = 0;
+        if (stream->relay)
+            ul_worker_revive(stream->relay);
+        if (device->ops.after_fork(device->backend, stream->native))
+            stream->lost_work = true;
+    }
+}
+
+ul_status ul_device_create(const ul_backend *backend, const ul_device_info *info, ul_device **out)
 {
     ul_device *device = calloc(1, sizeof *device);
-    if (!device) {
-        ops->close(backend);
+    ul_stream *first;
+    if (!device || ul_stream_add(device, &first) != UL_OK) {
+        free(device);
         return ul_fail_host_memory();
     }
-    device->ops = ops;
-    device->backend = backend;
+    first->references = 1;
+    device->stream_count = 1;
+    device->ops = *backend;
+    if (!backend->stream_create)
+        ul_make_immediate(&device->ops);
+    device->info = *info;
+    device->total = info->total ? ul_min(info->total, UL_MAX_CAPACITY) : UL_MAX_CAPACITY;
     pthread_mutex_init(&device->lock, NULL);
-
-    uint64_t available;
-    ul_stream *first;
-    ul_status status = ops->memory_info(backend, &available, &device->total);
-    if (status == UL_OK)
-        status = ul_stream_create(device, &first);
-    if (status != UL_OK) {
-        ul_device_close(device);
-        return status;
-    }
+    ul_fork_watch(&device->guard, on_fork, device);
     *out = device;
     return UL_OK;
 }
 
+ul_status ul_device_adopt(ul_device *device, void *backend, void (*close)(ul_device *))
+{
+    device->backend = backend;
+    device->has_backend = true;
+    device->close = close;
+    ul_status status = ul_device_enter(device);
+    if (status != UL_OK)
+        ul_device_close(device);
+    return status;
+}
+
 void ul_device_close(ul_device *device)
 {
-    if (!device)
+    if (!device || !device->close)
         return;
     /* One stream may be waiting on another, so all finish before any goes. */
-    for (uint32_t i = 0; i < device->stream_count; i++)
-        (void)device->ops->stream_synchronize(device->backend, device->streams[i]->native);
+    (void)ul_device_synchronize(device);
+    ul_fork_unwatch(&device->guard);
+    if (device->has_current)
+        pthread_key_delete(device->current);
+    device->close(device);
     for (uint32_t i = 0; i < device->stream_count; i++) {
-        device->ops->stream_destroy(device->backend, device->streams[i]->native);
+        pthread_mutex_destroy(&device->streams[i]->lock);
         free(device->streams[i]);
     }
-    device->ops->close(device->backend);
     pthread_mutex_destroy(&device->lock);
     free(device);
 }
 
-ul_status ul_device_memory_info(ul_device *device, uint64_t *available, uint64_t *total)
+/* A failure leaves it to be tried again: the device may only have been full. */
+static ul_status open_backend(ul_device *device)
 {
-    if (!device || !available || !total)
-        return ul_fail_null();
-    return device->ops->memory_info(device->backend, available, total);
+    const ul_backend *ops = &device->ops;
+    if (device->state == UL_DEVICE_OPEN)
+        return UL_OK;
+    if (!device->has_backend && ops->open)
+        UL_TRY(ops->open(device->ordinal, &device->backend));
+    device->has_backend = true;
+    ul_stream *first = device->streams[0];
+    if (ops->stream_default)
+        first->own = ops->stream_default(device->backend);
+    else
+        UL_TRY(ops->stream_create(device->backend, &first->own));
+    first->native = first->own;
+    first->exposed = ops->stream_default != NULL;
+    device->state = UL_DEVICE_OPEN;
+    return UL_OK;
+}
+
+ul_status ul_device_fail_forked(const ul_device *device)
+{
+    return ul_fail(UL_ERR_UNSUPPORTED,
+                   "%s cannot be used in a forked process, because its driver was started before "
+                   "the fork. Use the host device here, or start the process afresh (in Python, "
+                   "with the 'spawn' start method).",
+                   device->info.name);
+}
+
+ul_status ul_device_enter(ul_device *device)
+{
+    ul_about_to_wait();
+    if (device->state == UL_DEVICE_OPEN)
+        return UL_OK;
+    if (device->state == UL_DEVICE_FORKED)
+        return ul_device_fail_forked(device);
+    pthread_mutex_lock(&device->lock);
+    ul_status status = open_backend(device);
+    pthread_mutex_unlock(&device->lock);
+    if (status != UL_OK)
+        ul_set_error("cannot open %s: %s", device->info.name, ul_last_error());
+    return status;
 }
 
 ul_status ul_device_resolve(ul_device *device, ul_stream **stream)
 {
     if (!*stream)
-        *stream = device->streams[0];
+        *stream = ul_current_stream(device);
     if ((*stream)->device != device)
-        return ul_fail(UL_ERR_INVALID_ARGUMENT, "the stream belongs to another device");
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "the stream belongs to another device (%s, not %s)",
+                       (*stream)->device->info.name, device->info.name);
     return UL_OK;
 }
 
-static ul_status take_stream(ul_device *device, ul_stream **out)
+ul_status ul_stream_enter(ul_device *device, ul_stream **stream)
 {
-    for (uint32_t i = 0; i < device->stream_count; i++) {
-        if (device->streams[i]->parked) {
-            device->streams[i]->parked = false;
-            *out = device->streams[i];
-            return UL_OK;
-        }
-    }
-    if (device->stream_count == UL_MAX_STREAMS)
-        return ul_fail(UL_ERR_INVALID_ARGUMENT, "a device has at most %d streams", UL_MAX_STREAMS);
-    ul_stream *stream = malloc(sizeof *stream);
-    if (!stream)
-        return ul_fail_host_memory();
-    *stream = (ul_stream){.device = device, .index = device->stream_count};
-    ul_status status = device->ops->stream_create(device->backend, &stream->native);
-    if (status != UL_OK) {
-        free(stream);
-        return status;
-    }
-    *out = device->streams[device->stream_count++] = stream;
+    UL_TRY(ul_device_resolve(device, stream));
+    return ul_device_enter(device);
+}
+
+ul_status ul_device_refuse_in_capture(const ul_device *device, const char *what)
+{
+    if (device->captures)
+        return ul_fail(UL_ERR_UNSUPPORTED, "cannot %s while a graph is captured on %s", what,
+                       device->info.name);
     return UL_OK;
 }
 
-ul_status ul_stream_create(ul_device *device, ul_stream **out)
+const ul_device_info *ul_device_describe(const ul_device *device)
+{
+    return device ? &device->info : NULL;
+}
+
+ul_status ul_device_context(ul_device *device, void **out)
 {
     if (!device || !out)
         return ul_fail_null();
-    pthread_mutex_lock(&device->lock);
-    ul_status status = take_stream(device, out);
-    pthread_mutex_unlock(&device->lock);
-    return status;
-}
-
-ul_status ul_stream_destroy(ul_stream *stream)
-{
-    if (!stream)
-        return UL_OK;
-    UL_TRY(ul_stream_synchronize(stream->device, stream));
-    pthread_mutex_lock(&stream->device->lock);
-    stream->parked = true;
-    pthread_mutex_unlock(&stream->device->lock);
+    UL_TRY(ul_device_enter(device));
+    *out = device->ops.context ? device->ops.context(device->backend) : NULL;
     return UL_OK;
-}
-
-ul_status ul_stream_launch(ul_device *device, ul_stream *stream, void (*function)(void *),
-                           void *argument)
-{
-    if (!device || !function)
-        return ul_fail_null();
-    UL_TRY(ul_device_resolve(device, &stream));
-    return device->ops->stream_launch(device->backend, stream->native, function, argument);
-}
-
-ul_status ul_stream_synchronize(ul_device *device, ul_stream *stream)
-{
-    if (!device)
-        return ul_fail_null();
-    UL_TRY(ul_device_resolve(device, &stream));
-    return device->ops->stream_synchronize(device->backend, stream->native);
-}
-
-ul_status ul_stream_wait_event(ul_stream *stream, ul_event *event)
-{
-    if (!event)
-        return ul_fail_null();
-    ul_device *device = event->device;
-    UL_TRY(ul_device_resolve(device, &stream));
-    return device->ops->stream_wait_event(device->backend, stream->native, event->native);
-}
-
-ul_status ul_event_create(ul_device *device, ul_event **out)
-{
-    if (!device || !out)
-        return ul_fail_null();
-    ul_event *event = malloc(sizeof *event);
-    if (!event)
-        return ul_fail_host_memory();
-    event->device = device;
-    ul_status status = device->ops->event_create(device->backend, &event->native);
-    if (status != UL_OK) {
-        free(event);
-        return status;
-    }
-    *out = event;
-    return UL_OK;
-}
-
-void ul_event_destroy(ul_event *event)
-{
-    if (!event)
-        return;
-    event->device->ops->event_destroy(event->device->backend, event->native);
-    free(event);
-}
-
-ul_status ul_event_record(ul_event *event, ul_stream *stream)
-{
-    if (!event)
-        return ul_fail_null();
-    ul_device *device = event->device;
-    UL_TRY(ul_device_resolve(device, &stream));
-    return device->ops->event_record(device->backend, event->native, stream->native);
-}
-
-ul_status ul_event_query(ul_event *event, bool *done)
-{
-    if (!event || !done)
-        return ul_fail_null();
-    return event->device->ops->event_query(event->device->backend, event->native, done);
-}
-
-ul_status ul_event_synchronize(ul_event *event)
-{
-    if (!event)
-        return ul_fail_null();
-    return event->device->ops->event_synchronize(event->device->backend, event->native);
 }

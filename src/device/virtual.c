@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "device/memory.h"
 
 #define LOWEST_ADDRESS UL_PAGE_SIZE
 #define HIGHEST_ADDRESS ((uint64_t)1 << 63)
@@ -34,11 +35,6 @@ typedef struct virtual_event {
 static uint64_t room(const virtual_device *self)
 {
     return ul_excess(self->options.capacity, self->used + self->foreign);
-}
-
-static ul_status refuse(uint64_t size)
-{
-    return ul_fail(UL_ERR_NO_DEVICE_MEMORY, "the device cannot give %" PRIu64 " more bytes", size);
 }
 
 /* The index of the first range that is not wholly before `address`, in the direction of growth. */
@@ -86,14 +82,14 @@ static bool find_gap(const virtual_device *self, uint64_t size, uint64_t *addres
 static ul_status add_range(virtual_device *self, uint64_t size, bool charged, uint64_t *address)
 {
     if (size > (charged ? room(self) / UL_PAGE_SIZE * UL_PAGE_SIZE : HIGHEST_ADDRESS / 2))
-        return refuse(size);
+        return ul_memory_refuse(size);
     UL_TRY(UL_RESERVE(self->ranges, self->ranges.count + 1));
     size_t position;
     *address = self->preferred.address;
     if (size != self->preferred.size || !is_vacant(self, *address, size, &position)) {
         size = ul_round_up(size, UL_PAGE_SIZE);
         if (!find_gap(self, size, address, &position))
-            return refuse(size);
+            return ul_memory_refuse(size);
     }
     range *at = &self->ranges.items[position];
     memmove(at + 1, at, (self->ranges.count++ - position) * sizeof *at);
@@ -122,12 +118,21 @@ static void drop_range(virtual_device *self, uint64_t address, uint64_t charge)
     pthread_mutex_unlock(&self->lock);
 }
 
-static void virtual_close(void *backend)
+static void virtual_close(ul_device *device)
 {
-    virtual_device *self = backend;
+    virtual_device *self = device->backend;
+    for (uint32_t i = 0; i < device->stream_count; i++)
+        free(device->streams[i]->own);
     pthread_mutex_destroy(&self->lock);
     free(self->ranges.items);
     free(self);
+}
+
+/* Only an allocator changes the ranges, and none that was doing so survives the fork. */
+static bool virtual_after_fork(void *backend, void *stream)
+{
+    pthread_mutex_init(&((virtual_device *)backend)->lock, NULL);
+    return false;
 }
 
 static ul_status virtual_memory_info(void *backend, uint64_t *available, uint64_t *total)
@@ -168,7 +173,7 @@ static ul_status virtual_page_create(void *backend, uint64_t size, uint64_t *pag
     self->used += fits ? size : 0;
     pthread_mutex_unlock(&self->lock);
     *page = 0;
-    return fits ? UL_OK : refuse(size);
+    return fits ? UL_OK : ul_memory_refuse(size);
 }
 
 static void virtual_page_destroy(void *backend, uint64_t page, uint64_t size)
@@ -192,11 +197,6 @@ static ul_status virtual_stream_create(void *backend, void **stream)
 {
     *stream = calloc(1, sizeof(virtual_stream));
     return *stream ? UL_OK : ul_fail_host_memory();
-}
-
-static void virtual_destroy_object(void *backend, void *object)
-{
-    free(object);
 }
 
 static ul_status virtual_stream_launch(void *backend, void *stream, void (*function)(void *),
@@ -227,6 +227,11 @@ static ul_status virtual_event_create(void *backend, void **event)
 {
     *event = calloc(1, sizeof(virtual_event));
     return *event ? UL_OK : ul_fail_host_memory();
+}
+
+static void virtual_event_destroy(void *backend, void *event)
+{
+    free(event);
 }
 
 static void finish_up_to(virtual_stream *stream, uint64_t number)
@@ -264,9 +269,9 @@ static ul_status virtual_event_synchronize(void *backend, void *native_event)
     return UL_OK;
 }
 
-static const ul_backend_ops VIRTUAL_OPS = {
+static const ul_backend VIRTUAL = {
     .name = "virtual",
-    .close = virtual_close,
+    .after_fork = virtual_after_fork,
     .memory_info = virtual_memory_info,
     .alloc = virtual_alloc,
     .free = virtual_free,
@@ -277,13 +282,12 @@ static const ul_backend_ops VIRTUAL_OPS = {
     .page_map = virtual_page_map,
     .page_unmap = virtual_page_unmap,
     .stream_create = virtual_stream_create,
-    .stream_destroy = virtual_destroy_object,
     .stream_launch = virtual_stream_launch,
     .stream_query = virtual_stream_query,
     .stream_synchronize = virtual_stream_synchronize,
     .stream_wait_event = virtual_stream_wait_event,
     .event_create = virtual_event_create,
-    .event_destroy = virtual_destroy_object,
+    .event_destroy = virtual_event_destroy,
     .event_record = virtual_event_record,
     .event_query = virtual_event_query,
     .event_synchronize = virtual_event_synchronize,
@@ -291,7 +295,7 @@ static const ul_backend_ops VIRTUAL_OPS = {
 
 ul_status ul_virtual_open(const ul_virtual_options *options, ul_device **out)
 {
-    if (options->capacity < UL_PAGE_SIZE || options->capacity > 1024 * UL_TIB)
+    if (options->capacity < UL_PAGE_SIZE || options->capacity > UL_MAX_CAPACITY)
         return ul_fail(UL_ERR_INVALID_ARGUMENT,
                        "a capacity of %" PRIu64 " bytes is not between 2 MiB and 1 PiB",
                        options->capacity);
@@ -302,7 +306,14 @@ ul_status ul_virtual_open(const ul_virtual_options *options, ul_device **out)
     uint64_t usual = options->descending ? HIGHEST_ADDRESS / 2 : UL_TIB;
     self->frontier = options->origin ? options->origin : usual;
     pthread_mutex_init(&self->lock, NULL);
-    return ul_device_create(&VIRTUAL_OPS, self, out);
+    ul_device_info info = ul_backend_defaults(&VIRTUAL);
+    info.total = options->capacity;
+    info.accelerator = false;
+    ul_status status = ul_device_create(&VIRTUAL, &info, out);
+    if (status == UL_OK)
+        return ul_device_adopt(*out, self, virtual_close);
+    free(self);
+    return status;
 }
 
 ul_status ul_device_open_virtual(uint64_t capacity, ul_device **out)

@@ -1,6 +1,7 @@
 #include "device/worker.h"
 
 #include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 
 typedef struct task {
@@ -47,17 +48,27 @@ static void *work(void *argument)
     return NULL;
 }
 
-ul_status ul_worker_create(ul_worker **out)
+static void start_afresh(ul_worker *worker, uint64_t tasks)
 {
-    ul_worker *worker = calloc(1, sizeof *worker);
-    if (!worker)
-        return ul_fail_host_memory();
+    *worker = (ul_worker){.tail = &worker->head, .submitted = tasks, .finished = tasks};
     pthread_mutex_init(&worker->lock, NULL);
     pthread_cond_init(&worker->has_work, NULL);
     pthread_cond_init(&worker->has_progressed, NULL);
-    worker->tail = &worker->head;
-    *out = worker;
+}
+
+ul_status ul_worker_create(ul_worker **out)
+{
+    if (!(*out = malloc(sizeof **out)))
+        return ul_fail_host_memory();
+    start_afresh(*out, 0);
     return UL_OK;
+}
+
+bool ul_worker_revive(ul_worker *worker)
+{
+    bool unfinished = worker->finished < worker->submitted;
+    start_afresh(worker, worker->submitted);
+    return unfinished;
 }
 
 void ul_worker_destroy(ul_worker *worker)
@@ -74,6 +85,20 @@ void ul_worker_destroy(ul_worker *worker)
     free(worker);
 }
 
+/* Signals from outside belong to the program's own threads. Faults stay with the task. */
+static bool start_thread(ul_worker *worker)
+{
+    static const int FAULTS[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    for (size_t i = 0; i < UL_COUNT_OF(FAULTS); i++)
+        sigdelset(&blocked, FAULTS[i]);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    bool started = !pthread_create(&worker->thread, NULL, work, worker);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return started;
+}
+
 ul_status ul_worker_submit(ul_worker *worker, ul_milestone after, void (*function)(void *),
                            void *argument)
 {
@@ -83,10 +108,10 @@ ul_status ul_worker_submit(ul_worker *worker, ul_milestone after, void (*functio
     *added = (task){NULL, after, function, argument};
 
     pthread_mutex_lock(&worker->lock);
-    if (!worker->started && pthread_create(&worker->thread, NULL, work, worker) != 0) {
+    if (!worker->started && !start_thread(worker)) {
         pthread_mutex_unlock(&worker->lock);
         free(added);
-        return ul_fail(UL_ERR_DRIVER, "cannot start a thread for a host stream");
+        return ul_fail(UL_ERR_DRIVER, "cannot start a thread for a stream");
     }
     worker->started = true;
     *worker->tail = added;
@@ -111,6 +136,8 @@ static bool look_at(ul_milestone milestone, bool wait)
     if (!worker)
         return true;
     pthread_mutex_lock(&worker->lock);
+    /* A fork() may have caught an event half recorded. */
+    milestone.tasks = ul_min(milestone.tasks, worker->submitted);
     while (wait && worker->finished < milestone.tasks)
         pthread_cond_wait(&worker->has_progressed, &worker->lock);
     bool reached = worker->finished >= milestone.tasks;

@@ -1,4 +1,4 @@
-/* A thread that runs tasks in order: a stream of the host device. */
+/* A thread that runs tasks in order: a stream of the host device, or the helper of another's. */
 #ifndef UL_DEVICE_WORKER_H
 #define UL_DEVICE_WORKER_H
 
@@ -17,6 +17,9 @@ ul_status ul_worker_create(ul_worker **out);
 
 /* Finishes what is queued first. */
 void ul_worker_destroy(ul_worker *worker);
+
+/* In the child of a fork(): drops what is queued, and returns whether there was any. */
+bool ul_worker_revive(ul_worker *worker);
 
 /* Queues a task: wait for `after`, then call `function` unless it is NULL. */
 ul_status ul_worker_submit(ul_worker *worker, ul_milestone after, void (*function)(void *),

@@ -59,7 +59,9 @@ def test_the_library_exports_its_headers_and_needs_only_libc(prefix):
     exported = re.findall(r" [TDB] (\w+)", run("nm", "-D", "--defined-only", library))
     assert set(exported) == set(re.findall(r"UL_API [^(#]*?(ul_\w+)\(", headers))
     needed = re.findall(r"NEEDED\s+(\S+)", run("objdump", "-p", library))
-    assert [name for name in needed if not name.startswith(("libc.", "libpthread.", "ld-"))] == []
+    assert [
+        name for name in needed if not name.startswith(("libc.", "libpthread.", "libdl.", "ld-"))
+    ] == []
     imported = re.findall(r" U (\w+)", run("nm", "-D", library))
     assert not {"abort", "exit", "printf", "puts", "stderr", "__assert_fail"} & set(imported)
 

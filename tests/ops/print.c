@@ -25,9 +25,9 @@ static void start_ordinals(const rig *self)
 {
     const ul_device *device = self->device;
     uint64_t address;
-    must(device->ops->range_reserve(device->backend, UL_PAGE_SIZE, &address));
+    must(device->ops.range_reserve(device->backend, UL_PAGE_SIZE, &address));
     first_ordinal = locate(self, address).ordinal + 1;
-    device->ops->range_release(device->backend, address, UL_PAGE_SIZE);
+    device->ops.range_release(device->backend, address, UL_PAGE_SIZE);
 }
 
 static int64_t allocated_bytes(void)

@@ -28,6 +28,9 @@ ul_demand ul_tight_demand(ul_tight_heap *heap, uint64_t needed, uint64_t size, b
 
 ul_status ul_tight_await(ul_tight_heap *donor, const ul_demand *demand, bool *ready)
 {
+    *ready = false;
+    if (ul_must_only_grow(donor->base.allocator))
+        return UL_OK;
     UL_TRY((demand->pressed ? ul_heap_wait : ul_heap_poll)(&donor->base));
     *ready = !donor->base.in_use;
     bool own = donor->base.stream == demand->heap->base.stream;
@@ -92,6 +95,8 @@ void ul_tight_note_growth(ul_tight_heap *heap, uint64_t size)
 
 ul_status ul_tight_begin_retry(ul_allocator *allocator)
 {
+    if (ul_must_only_grow(allocator))
+        return UL_ERR_NO_DEVICE_MEMORY;
     allocator->stats.num_alloc_retries++;
     return ul_pending_drain(allocator);
 }

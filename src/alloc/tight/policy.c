@@ -47,7 +47,7 @@ static ul_status obtain(ul_tight_heap *heap, uint64_t size, ul_block **out)
 {
     const ul_allocator *allocator = heap->base.allocator;
     /* Nothing is given up for a request that an empty device could not meet. */
-    if (size > allocator->device->total)
+    if (size > allocator->capacity)
         return UL_ERR_NO_DEVICE_MEMORY;
     if (!heap->layout.next && ul_tight_wants_layout(heap))
         ul_tight_adopt(heap);

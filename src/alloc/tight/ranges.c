@@ -11,7 +11,7 @@
  */
 static uint64_t range_size(const ul_heap *heap)
 {
-    uint64_t total = heap->allocator->device->total;
+    uint64_t total = heap->allocator->capacity;
     uint64_t full = !heap->large ? ul_min(total, SMALL_RANGE) : heap->pool ? total : 3 * total;
     if (heap->allocator->heaps.count <= GENEROUS_HEAPS)
         return full;

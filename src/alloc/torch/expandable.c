@@ -25,7 +25,7 @@ static void unlist_hole(ul_torch_heap *heap, const ul_block *hole)
 
 ul_status ul_torch_reserve(ul_torch_heap *heap, ul_block **hole)
 {
-    uint64_t total = heap->base.allocator->device->total,
+    uint64_t total = heap->base.allocator->capacity,
              page_size = ul_torch_page_size(heap->base.large);
     UL_TRY(ul_segment_reserve(&heap->base, ul_round_up(total + total / 8, page_size), page_size,
                               hole));
@@ -41,7 +41,7 @@ ul_status ul_torch_map(ul_torch_heap *heap, ul_block *hole, uint64_t skip, uint6
     ul_segment *segment = hole->segment;
     size_t first = (hole->address + skip - segment->address) / segment->page_size;
     size_t count = size / segment->page_size;
-    if (size > allocator->device->total)
+    if (size > allocator->capacity)
         return UL_ERR_NO_DEVICE_MEMORY;
     UL_TRY(ul_block_store_reserve(store, 2));
     ul_status status = ul_pages_create(allocator, count, segment->page_size);

@@ -112,6 +112,8 @@ static ul_status grow(ul_heap *heap, uint64_t size, ul_block **out)
 static ul_status grow_by_any_means(ul_heap *heap, uint64_t size, ul_block **out)
 {
     ul_allocator *allocator = heap->allocator;
+    if (ul_must_only_grow(allocator))
+        return grow(heap, size, out);
     if (ul_torch_collects(allocator))
         UL_TRY(ul_torch_collect_garbage(allocator));
     ul_status status = grow(heap, size, out);

@@ -3,72 +3,57 @@
  * A page need not keep its contents when it moves, so a page handle is only a charge against
  * the capacity: the kernel supplies memory when an address is mapped, and takes it back when
  * the address is unmapped. */
-#include <inttypes.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
-#include "device/device.h"
-#include "device/worker.h"
+#include "device/backends.h"
+#include "device/host/system.h"
+#include "device/memory.h"
 
 typedef struct host {
-    uint64_t capacity;
-    _Atomic uint64_t used;
     pthread_mutex_t event_lock; /* An event may be recorded and read on different threads. */
 } host;
 
-static ul_status refuse(uint64_t size)
+static ul_status host_describe(unsigned index, ul_device_info *info)
 {
-    return ul_fail(UL_ERR_NO_DEVICE_MEMORY, "the host cannot give %" PRIu64 " more bytes", size);
-}
-
-static ul_status charge(host *self, uint64_t size)
-{
-    uint64_t used = atomic_load(&self->used);
-    do {
-        if (size > self->capacity - used)
-            return refuse(size);
-    } while (!atomic_compare_exchange_weak(&self->used, &used, used + size));
+    uint64_t available;
+    info->reports_free_memory = ul_system_memory("", &available, &info->total);
+    info->accelerator = false;
+    info->host_accessible = true;
+    ul_system_processor(info->model, sizeof info->model);
     return UL_OK;
 }
 
-static void refund(host *self, uint64_t size)
+static ul_status host_open(unsigned index, void **backend)
 {
-    atomic_fetch_sub(&self->used, size);
+    host *self = malloc(sizeof *self);
+    if (!self)
+        return ul_fail_host_memory();
+    pthread_mutex_init(&self->event_lock, NULL);
+    *backend = self;
+    return UL_OK;
 }
 
-static void host_close(void *backend)
+static void host_close(ul_device *device)
 {
-    host *self = backend;
+    host *self = device->backend;
+    for (uint32_t i = 0; i < device->stream_count; i++)
+        if (device->streams[i]->own)
+            ul_worker_destroy(device->streams[i]->own);
     pthread_mutex_destroy(&self->event_lock);
     free(self);
 }
 
+static bool host_after_fork(void *backend, void *stream)
+{
+    pthread_mutex_init(&((host *)backend)->event_lock, NULL);
+    return ul_worker_revive(stream);
+}
+
 static ul_status host_memory_info(void *backend, uint64_t *available, uint64_t *total)
 {
-    host *self = backend;
-    *total = self->capacity;
-    *available = self->capacity - atomic_load(&self->used);
+    ul_system_memory("", available, total);
     return UL_OK;
-}
-
-static ul_status host_alloc(void *backend, uint64_t size, uint64_t *address)
-{
-    UL_TRY(charge(backend, size));
-    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) {
-        refund(backend, size);
-        return refuse(size);
-    }
-    *address = (uintptr_t)memory;
-    return UL_OK;
-}
-
-static void host_free(void *backend, uint64_t address, uint64_t size)
-{
-    munmap(ul_pointer(address), size);
-    refund(backend, size);
 }
 
 static ul_status host_range_reserve(void *backend, uint64_t size, uint64_t *address)
@@ -77,7 +62,7 @@ static ul_status host_range_reserve(void *backend, uint64_t size, uint64_t *addr
     char *memory = mmap(NULL, size + UL_PAGE_SIZE, PROT_NONE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (memory == MAP_FAILED)
-        return refuse(size);
+        return ul_memory_refuse(size);
     *address = ul_round_up((uintptr_t)memory, UL_PAGE_SIZE);
     size_t before = *address - (uintptr_t)memory;
     if (before)
@@ -86,25 +71,20 @@ static ul_status host_range_reserve(void *backend, uint64_t size, uint64_t *addr
     return UL_OK;
 }
 
-static void host_range_release(void *backend, uint64_t address, uint64_t size)
-{
-    munmap(ul_pointer(address), size);
-}
-
 static ul_status host_page_create(void *backend, uint64_t size, uint64_t *page)
 {
     *page = 0;
-    return charge(backend, size);
+    return UL_OK;
 }
 
 static void host_page_destroy(void *backend, uint64_t page, uint64_t size)
 {
-    refund(backend, size);
 }
 
 static ul_status host_page_map(void *backend, uint64_t page, uint64_t address, uint64_t size)
 {
-    return mprotect(ul_pointer(address), size, PROT_READ | PROT_WRITE) ? refuse(size) : UL_OK;
+    return mprotect(ul_pointer(address), size, PROT_READ | PROT_WRITE) ? ul_memory_refuse(size)
+                                                                       : UL_OK;
 }
 
 static void host_page_unmap(void *backend, uint64_t address, uint64_t size)
@@ -119,11 +99,6 @@ static ul_status host_stream_create(void *backend, void **stream)
     UL_TRY(ul_worker_create(&worker));
     *stream = worker;
     return UL_OK;
-}
-
-static void host_stream_destroy(void *backend, void *stream)
-{
-    ul_worker_destroy(stream);
 }
 
 static ul_status host_stream_launch(void *backend, void *stream, void (*function)(void *),
@@ -190,20 +165,21 @@ static ul_status host_event_synchronize(void *backend, void *event)
     return UL_OK;
 }
 
-static const ul_backend_ops HOST_OPS = {
+const ul_backend ul_host_backend = {
     .name = "host",
-    .close = host_close,
+    .describe = host_describe,
+    .open = host_open,
+    .after_fork = host_after_fork,
     .memory_info = host_memory_info,
-    .alloc = host_alloc,
-    .free = host_free,
+    .alloc = ul_host_map,
+    .free = ul_host_unmap,
     .range_reserve = host_range_reserve,
-    .range_release = host_range_release,
+    .range_release = ul_host_unmap,
     .page_create = host_page_create,
     .page_destroy = host_page_destroy,
     .page_map = host_page_map,
     .page_unmap = host_page_unmap,
     .stream_create = host_stream_create,
-    .stream_destroy = host_stream_destroy,
     .stream_launch = host_stream_launch,
     .stream_query = host_stream_query,
     .stream_synchronize = host_stream_synchronize,
@@ -219,13 +195,17 @@ ul_status ul_device_open_host(uint64_t capacity, ul_device **out)
 {
     if (!out)
         return ul_fail_null();
-    if (capacity > 1024 * UL_TIB)
+    if (capacity > UL_MAX_CAPACITY)
         return ul_fail(UL_ERR_INVALID_ARGUMENT, "the host's capacity is at most 1 PiB");
-    host *self = calloc(1, sizeof *self);
-    if (!self)
-        return ul_fail_host_memory();
-    self->capacity =
-        capacity ? capacity : (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    pthread_mutex_init(&self->event_lock, NULL);
-    return ul_device_create(&HOST_OPS, self, out);
+    ul_device_info info = ul_backend_defaults(&ul_host_backend);
+    void *backend;
+    info.total = capacity ? capacity : ul_physical_memory();
+    info.accelerator = info.reports_free_memory = false;
+    info.host_accessible = true;
+    UL_TRY(host_open(0, &backend));
+    ul_status status = ul_device_create(&ul_host_backend, &info, out);
+    if (status == UL_OK)
+        return ul_device_adopt(*out, backend, host_close);
+    free(backend);
+    return status;
 }

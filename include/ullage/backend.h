@@ -1,0 +1,128 @@
+/* Adding a kind of device. docs/backends.md is the guide, and examples/backend.c a whole one.
+ *
+ * A back end says where memory, streams and events come from. It never caches and never counts.
+ * Only `size`, `name`, `alloc` and `free` are required. Any function may be called from any
+ * thread, and describes a failure through ul_backend_fail(). Running out of memory, pinned memory
+ * too, is UL_ERR_NO_DEVICE_MEMORY. Devices and streams last as long as the process. */
+#ifndef ULLAGE_BACKEND_H
+#define ULLAGE_BACKEND_H
+
+#include "device.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Physical pages and address ranges come in multiples of this. */
+#define UL_PAGE_SIZE ((uint64_t)2 << 20)
+
+typedef struct ul_backend {
+    size_t size;      /* sizeof(ul_backend): later versions add entries at the end. */
+    const char *name; /* Up to 31 lower-case letters, digits, '-' and '_'. */
+    const char *kind; /* Likewise; the name by default. */
+
+    /* Called once, first. Its error is shown as the reason for no devices. Default: one device. */
+    ul_status (*count)(unsigned *count);
+    /* Fills in the fields from `model` on. They come filled in with what this table can do; clear
+     * what the device cannot. It should take no device memory. */
+    ul_status (*describe)(unsigned index, ul_device_info *info);
+    /* Called when the device is first used. The rest get *self, which is NULL by default. */
+    ul_status (*open)(unsigned index, void **self);
+    void *(*context)(void *self);
+
+    /* Any alignment will do, but one below 512 bytes costs 512 more for each call. */
+    ul_status (*alloc)(void *self, uint64_t size, uint64_t *address);
+    /* The caller has seen all work on the memory finish: drivers need not wait. */
+    void (*free)(void *self, uint64_t address, uint64_t size);
+    ul_status (*memory_info)(void *self, uint64_t *available, uint64_t *total);
+    /* Where addresses stand for buffers: see ul_device_locate(). */
+    ul_status (*locate)(void *self, uint64_t address, void **buffer, uint64_t *offset);
+
+    /* Both, or neither for ordinary host memory. */
+    ul_status (*pinned_alloc)(void *self, uint64_t size, uint64_t *address);
+    void (*pinned_free)(void *self, uint64_t address, uint64_t size);
+
+    /* Virtual memory: all six, or none. A page is mapped at one address at a time, whole,
+     * and need not keep its contents when it is unmapped. As with free(), the caller has
+     * seen all work on a page finish before it unmaps it. */
+    ul_status (*range_reserve)(void *self, uint64_t size, uint64_t *address);
+    void (*range_release)(void *self, uint64_t address, uint64_t size);
+    ul_status (*page_create)(void *self, uint64_t size, uint64_t *page);
+    void (*page_destroy)(void *self, uint64_t page, uint64_t size);
+    ul_status (*page_map)(void *self, uint64_t page, uint64_t address, uint64_t size);
+    void (*page_unmap)(void *self, uint64_t address, uint64_t size);
+    /* Called once for each run of pages that has just been mapped. */
+    ul_status (*pages_enable)(void *self, uint64_t address, uint64_t size);
+
+    /* Sizes are not 0. Both default to the host's own where memory is `host_accessible`; otherwise
+     * fill() defaults to copies, and waits for them. */
+    ul_status (*copy)(void *self, void *stream, uint64_t to, uint64_t from, uint64_t size,
+                      ul_direction direction);
+    ul_status (*fill)(void *self, void *stream, uint64_t to, uint8_t byte, uint64_t size);
+
+    /* Streams and events: all eight, or none if work is done when it is queued. A stream that waits
+     * for an event is not affected when the event is recorded again or destroyed. No event is asked
+     * or waited for before it has been recorded. */
+    ul_status (*stream_create)(void *self, void **stream);
+    ul_status (*stream_synchronize)(void *self, void *stream);
+    ul_status (*stream_wait_event)(void *self, void *stream, void *event);
+    ul_status (*event_create)(void *self, void **event);
+    void (*event_destroy)(void *self, void *event);
+    ul_status (*event_record)(void *self, void *event, void *stream);
+    ul_status (*event_query)(void *self, void *event, bool *done);
+    ul_status (*event_synchronize)(void *self, void *event);
+
+    /* The driver's own default stream. Default: a new one. */
+    void *(*stream_default)(void *self);
+    /* Checks a handle for ul_stream_wrap(), and may replace it by its usual form. Default: no. */
+    ul_status (*stream_accept)(void *self, void **stream);
+    /* Whether all its work has finished. Never waits. Default: by an event. */
+    ul_status (*stream_query)(void *self, void *stream, bool *done);
+    /* Waits for streams that ullage does not know, too. Default: for each that it knows. */
+    ul_status (*synchronize)(void *self);
+
+    /* Calls on the host: either queue one, or hold back the stream's later work until resume(). */
+    ul_status (*stream_launch)(void *self, void *stream, void (*function)(void *), void *argument);
+    ul_status (*stream_hold)(void *self, void *stream, void **hold);
+    void (*stream_resume)(void *self, void *hold);
+
+    /* Both, or neither to read the host's clock from a call on the stream. */
+    ul_status (*event_create_timed)(void *self, void **event);
+    ul_status (*event_elapsed)(void *self, void *start, void *end, double *milliseconds);
+
+    /* Graphs: all five, or none. An id is 0 unless the stream is part of a capture. */
+    ul_status (*capture_begin)(void *self, void *stream);
+    ul_status (*capture_id)(void *self, void *stream, uint64_t *id);
+    ul_status (*capture_end)(void *self, void *stream, void **graph);
+    ul_status (*graph_launch)(void *self, void *graph, void *stream);
+    void (*graph_destroy)(void *self, void *graph);
+
+    /* Called in the child of a fork() for each stream, to make it work again. Returns whether the
+     * stream had unfinished work. Default: the device cannot be used in the child. */
+    bool (*after_fork)(void *self, void *stream);
+} ul_backend;
+
+/* Sets the calling thread's error message, as printf() would, and returns `status`. */
+typedef ul_status ul_fail_function(ul_status status, const char *format, ...);
+UL_API ul_status ul_backend_fail(ul_status status, const char *format, ...);
+
+/* Adds a back end to this process. The table is copied. */
+UL_API ul_status ul_backend_register(const ul_backend *backend);
+
+/* Or a shared library that ULLAGE_PLUGINS names exports this as `ullage_backend`. It need not be
+ * linked to libullage, because it is handed ul_backend_fail(). */
+typedef const ul_backend *ul_plugin_entry(ul_fail_function *fail);
+
+typedef struct ul_backend_report {
+    const char *name, *kind;
+    unsigned device_count;
+    const char *problem; /* Why it found no device, or left one out; else NULL. */
+} ul_backend_report;
+
+/* Loads back end `index`, and says what it found; NULL past the last. */
+UL_API const ul_backend_report *ul_backend_at(size_t index);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,48 @@
+/* The allocators that a whole process shares, made when they are first asked for. */
+#include "alloc/allocator.h"
+
+static ul_status start_from_environment(ul_device *device, ul_allocator **out)
+{
+    const char *name = secure_getenv("ULLAGE_POLICY");
+    ul_policy policy = UL_POLICY_TIGHT;
+    if (name && *name && ul_policy_parse(name, &policy) != UL_OK)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "ULLAGE_POLICY: %s", ul_last_error());
+    ul_settings settings = ul_settings_default();
+    if (ul_settings_apply(&settings, secure_getenv("ULLAGE_ALLOC_CONF")) != UL_OK)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "ULLAGE_ALLOC_CONF: %s", ul_last_error());
+    /* One string serves all devices. As in PyTorch, this setting applies where it can. */
+    settings.expandable_segments &= device->info.virtual_memory;
+    return ul_allocator_start(device, policy, &settings, out);
+}
+
+static ul_status share(ul_device *device, bool pinned, ul_allocator **out)
+{
+    if (device->close)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT,
+                       "only a device from ul_device_get() has shared allocators");
+    ul_allocator *made;
+    UL_TRY(pinned ? ul_allocator_start_pinned(device, &made)
+                  : start_from_environment(device, &made));
+    void *first = NULL;
+    made->shared = true;
+    if (!atomic_compare_exchange_strong(&device->allocators[pinned], &first, made)) {
+        made->shared = false;
+        ul_allocator_destroy(made);
+    }
+    *out = device->allocators[pinned];
+    return UL_OK;
+}
+
+ul_status ul_device_allocator(ul_device *device, ul_allocator **out)
+{
+    if (!device || !out)
+        return ul_fail_null();
+    return (*out = device->allocators[false]) ? UL_OK : share(device, false, out);
+}
+
+ul_status ul_device_pinned_allocator(ul_device *device, ul_allocator **out)
+{
+    if (!device || !out)
+        return ul_fail_null();
+    return (*out = device->allocators[true]) ? UL_OK : share(device, true, out);
+}

@@ -1,0 +1,24 @@
+/* Telling a language binding that the calling thread may be about to block. */
+#ifndef UL_BASE_WAIT_H
+#define UL_BASE_WAIT_H
+
+#include <pthread.h>
+
+#include "base/base.h"
+
+/* Calls the hook of ul_set_wait_hook(). */
+void ul_about_to_wait(void);
+
+/* For a mutex whose holder may be waiting for a driver. */
+static inline void ul_mutex_lock(pthread_mutex_t *mutex)
+{
+    if (UL_UNLIKELY(pthread_mutex_trylock(mutex))) {
+        ul_about_to_wait();
+        pthread_mutex_lock(mutex);
+    }
+}
+
+/* On a clock that is never set back. */
+int64_t ul_now_ns(void);
+
+#endif

@@ -1,0 +1,185 @@
+#include "device/backends.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const ul_backend *const BUILT_IN[] = {&ul_cuda_backend, &ul_kunlun_backend,
+                                             &ul_level_zero_backend, &ul_opencl_backend,
+                                             &ul_host_backend};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* For adding and searching. */
+static ul_backend_entry entries[UL_MAX_BACKENDS];
+static _Atomic size_t entry_count;
+
+static void note_problem(ul_backend_entry *entry, const char *problem)
+{
+    snprintf(entry->problem, sizeof entry->problem, "%s", problem);
+    entry->report.problem = entry->problem;
+}
+
+/* With a problem, it has no devices. */
+static void add(const ul_backend *table, const char *problem)
+{
+    ul_backend_entry *entry = &entries[entry_count];
+    *entry = (ul_backend_entry){.table = *table, .searched = problem != NULL};
+    entry->report = (ul_backend_report){table->name, ul_backend_defaults(table).kind};
+    while (strcmp(entries[entry->kind_slot].report.kind, entry->report.kind) != 0)
+        entry->kind_slot++;
+    if (problem)
+        note_problem(entry, problem);
+    entry_count++;
+}
+
+static ul_status check_and_add(const ul_backend *given)
+{
+    ul_backend table;
+    UL_TRY(ul_backend_read(given, &table));
+    bool taken = false;
+    for (size_t i = 0; i < entry_count; i++)
+        taken |= !strcmp(table.name, entries[i].table.name);
+    for (size_t i = 0; i < UL_COUNT_OF(BUILT_IN); i++)
+        taken |= !strcmp(table.name, BUILT_IN[i]->name);
+    if (taken || (table.kind && !strcmp(table.kind, ul_host_backend.name)))
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "there is a back end called %s already",
+                       taken ? table.name : table.kind);
+    if (entry_count == UL_MAX_BACKENDS)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "there are at most %d back ends", UL_MAX_BACKENDS);
+    add(&table, NULL);
+    return UL_OK;
+}
+
+static void add_plugins(const char *paths)
+{
+    char *list = paths ? strdup(paths) : NULL, *rest = list;
+    for (const char *path; (path = strsep(&rest, ":"));) {
+        const ul_backend *table;
+        if (!*path || entry_count == UL_MAX_BACKENDS - UL_COUNT_OF(BUILT_IN))
+            continue;
+        if (ul_plugin_load(path, &table) != UL_OK || check_and_add(table) != UL_OK) {
+            ul_set_error("ULLAGE_PLUGINS names %s, but %s", path, ul_last_error());
+            add(&(ul_backend){.name = "plug-in"}, ul_last_error());
+        }
+    }
+    free(list);
+}
+
+static bool is_listed(const char *list, const char *name)
+{
+    for (size_t length; *(list += strspn(list, ", ")); list += length) {
+        length = strcspn(list, ", ");
+        if (length == strlen(name) && !strncmp(list, name, length))
+            return true;
+    }
+    return false;
+}
+
+static bool is_wanted(const ul_backend *table)
+{
+    const char *wanted = secure_getenv("ULLAGE_BACKENDS");
+    return !wanted || !*wanted || table == &ul_host_backend || is_listed(wanted, table->name) ||
+           is_listed(wanted, ul_backend_defaults(table).kind);
+}
+
+static void on_fork(void *owner, ul_fork_stage stage)
+{
+    if (stage != UL_IN_CHILD)
+        return;
+    pthread_mutex_init(&lock, NULL);
+    for (ul_backend_entry *entry = entries; entry < entries + entry_count; entry++) {
+        if (entry->searching && !entry->searched) {
+            entry->report.device_count = 0;
+            entry->searched = !entry->table.after_fork;
+            if (entry->searched)
+                note_problem(entry, "its driver was starting when this process was forked");
+        }
+    }
+}
+
+static void add_all(void)
+{
+    static ul_fork_guard guard;
+    if (!guard.act)
+        ul_fork_watch(&guard, on_fork, NULL);
+    entry_count = 0; /* The child of a fork() starts again if the parent was still here. */
+    add_plugins(secure_getenv("ULLAGE_PLUGINS"));
+    for (size_t i = 0; i < UL_COUNT_OF(BUILT_IN); i++)
+        add(BUILT_IN[i], is_wanted(BUILT_IN[i]) ? NULL : "ULLAGE_BACKENDS leaves it out");
+}
+
+ul_backend_entry *ul_backend_entry_at(size_t position)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, add_all);
+    return position < entry_count ? &entries[position] : NULL;
+}
+
+ul_status ul_backend_register(const ul_backend *backend)
+{
+    if (!backend)
+        return ul_fail_null();
+    ul_backend_entry_at(0);
+    ul_mutex_lock(&lock);
+    ul_status status = check_and_add(backend);
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+static ul_status add_device(ul_backend_entry *entry, unsigned ordinal, unsigned index)
+{
+    ul_device_info info = ul_backend_defaults(&entry->table);
+    info.index = index;
+    if (strcmp(info.kind, ul_host_backend.name) != 0)
+        snprintf(info.name, sizeof info.name, "%s:%u", info.kind, index);
+    if (entry->table.describe)
+        UL_TRY(entry->table.describe(ordinal, &info));
+    info.model[sizeof info.model - 1] = '\0';
+    ul_device **device = &entry->devices[entry->report.device_count];
+    UL_TRY(ul_device_create(&entry->table, &info, device));
+    (*device)->ordinal = ordinal;
+    entry->report.device_count++;
+    return UL_OK;
+}
+
+/* The devices after one that fails are left out too, so that indices stay the driver's. */
+static ul_status find_devices(ul_backend_entry *entry, unsigned first_index)
+{
+    unsigned count = 1;
+    ul_set_error("it failed without saying why");
+    if (entry->table.count)
+        UL_TRY(entry->table.count(&count));
+    if (!count)
+        return ul_fail(UL_ERR_NO_DEVICE, "the driver reports no device");
+    if (!(entry->devices = calloc(count, sizeof(ul_device *))))
+        return ul_fail_host_memory();
+    for (unsigned i = 0; i < count; i++)
+        if (add_device(entry, i, first_index + i) != UL_OK)
+            return ul_fail(UL_ERR_DRIVER, "device %u of %u: %s", i, count, ul_last_error());
+    return UL_OK;
+}
+
+ul_backend_entry *ul_backend_search(ul_backend_entry *entry)
+{
+    if (entry->searched)
+        return entry;
+    ul_about_to_wait();
+    pthread_mutex_lock(&lock);
+    unsigned found = 0; /* Back ends of one kind number their devices in turn. */
+    for (ul_backend_entry *at = entries; at <= entry; at++) {
+        if (at->kind_slot != entry->kind_slot)
+            continue;
+        at->searching = true;
+        if (!at->searched && find_devices(at, found) != UL_OK)
+            note_problem(at, ul_last_error());
+        at->searched = true;
+        found += at->report.device_count;
+    }
+    pthread_mutex_unlock(&lock);
+    return entry;
+}
+
+const ul_backend_report *ul_backend_at(size_t index)
+{
+    ul_backend_entry *entry = ul_backend_entry_at(index);
+    return entry ? &ul_backend_search(entry)->report : NULL;
+}

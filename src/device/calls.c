@@ -1,0 +1,73 @@
+/* Calling a host function in a stream's order, by the best means that the back end has. */
+#include <stdlib.h>
+
+#include "device/device.h"
+
+typedef struct relayed_call {
+    ul_event *reached;
+    void (*function)(void *);
+    void *argument;
+    void *hold;
+    bool held;
+    pthread_mutex_t *lock; /* The stream's: the two above are set under it. */
+} relayed_call;
+
+/* The call is made even if the device has failed, because it may own memory. */
+static void relay(void *argument)
+{
+    relayed_call *call = argument;
+    pthread_mutex_lock(call->lock);
+    pthread_mutex_unlock(call->lock);
+    if (call->held) {
+        const ul_device *device = call->reached->device;
+        (void)ul_event_synchronize(call->reached);
+        call->function(call->argument);
+        device->ops.stream_resume(device->backend, call->hold);
+    }
+    ul_event_destroy(call->reached);
+    free(call);
+}
+
+/* The stream's lock is held, so that holds and calls are queued in one order. The hold comes
+ * last: nothing may fail once the stream is stopped. */
+static ul_status queue_relayed(ul_stream *stream, void (*function)(void *), void *argument)
+{
+    ul_device *device = stream->device;
+    if (!stream->relay)
+        UL_TRY(ul_worker_create(&stream->relay));
+    relayed_call *call = malloc(sizeof *call);
+    if (!call)
+        return ul_fail_host_memory();
+    *call = (relayed_call){.function = function, .argument = argument, .lock = &stream->lock};
+    ul_status status = ul_worker_submit(stream->relay, (ul_milestone){0}, relay, call);
+    if (status != UL_OK) {
+        free(call);
+        return status;
+    }
+    UL_TRY(ul_event_create(device, &call->reached));
+    UL_TRY(ul_event_record(call->reached, stream));
+    UL_TRY(device->ops.stream_hold(device->backend, stream->native, &call->hold));
+    call->held = true;
+    return UL_OK;
+}
+
+ul_status ul_stream_launch(ul_device *device, ul_stream *stream, void (*function)(void *),
+                           void *argument)
+{
+    if (!device || !function)
+        return ul_fail_null();
+    UL_TRY(ul_stream_enter(device, &stream));
+    ul_status status = UL_OK;
+    if (device->ops.stream_launch) {
+        status = device->ops.stream_launch(device->backend, stream->native, function, argument);
+    } else if (device->ops.stream_hold) {
+        pthread_mutex_lock(&stream->lock);
+        status = queue_relayed(stream, function, argument);
+        pthread_mutex_unlock(&stream->lock);
+    } else {
+        UL_TRY(ul_stream_wait(stream));
+        function(argument);
+        return UL_OK;
+    }
+    return ul_stream_note_work(stream, status);
+}

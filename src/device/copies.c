@@ -1,0 +1,88 @@
+#include <stdlib.h>
+#include <string.h>
+
+#include "device/device.h"
+
+#define FILL_CHUNK (4 * UL_MIB)
+
+/* A fill if there is no `from`. */
+typedef struct host_write {
+    void *to;
+    const void *from;
+    size_t size;
+    uint8_t byte;
+} host_write;
+
+static void write_now(void *argument)
+{
+    host_write *write = argument;
+    if (write->from)
+        memcpy(write->to, write->from, write->size);
+    else
+        memset(write->to, write->byte, write->size);
+    free(write);
+}
+
+static ul_status queue_host_write(ul_stream *stream, host_write write)
+{
+    if (!stream->device->info.host_accessible)
+        return ul_fail(UL_ERR_UNSUPPORTED, "%s cannot copy", stream->device->info.name);
+    host_write *queued = malloc(sizeof *queued);
+    if (!queued)
+        return ul_fail_host_memory();
+    *queued = write;
+    ul_status status = ul_stream_launch(stream->device, stream, write_now, queued);
+    if (status != UL_OK)
+        free(queued);
+    return status;
+}
+
+ul_status ul_copy(ul_device *device, ul_stream *stream, void *to, const void *from, uint64_t size,
+                  ul_direction direction)
+{
+    if (!device || (size && (!to || !from)))
+        return ul_fail_null();
+    if ((unsigned)direction > UL_DEVICE_TO_DEVICE)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "%d is not a direction", (int)direction);
+    uint64_t target = (uintptr_t)to, source = (uintptr_t)from;
+    if (direction == UL_DEVICE_TO_DEVICE && ul_max(target, source) - ul_min(target, source) < size)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "the ranges of a copy overlap");
+    UL_TRY(ul_stream_enter(device, &stream));
+    if (!size)
+        return UL_OK;
+    if (!device->ops.copy)
+        return queue_host_write(stream, (host_write){to, from, size});
+    return ul_stream_note_work(
+        stream, device->ops.copy(device->backend, stream->native, target, source, size, direction));
+}
+
+static ul_status fill_by_copies(ul_stream *stream, char *to, uint8_t byte, uint64_t size)
+{
+    uint64_t chunk = ul_min(size, FILL_CHUNK);
+    void *pattern = malloc(chunk);
+    if (!pattern)
+        return ul_fail_host_memory();
+    memset(pattern, byte, chunk);
+    ul_status status = UL_OK;
+    for (uint64_t at = 0; status == UL_OK && at < size; at += chunk)
+        status = ul_copy(stream->device, stream, to + at, pattern, ul_min(chunk, size - at),
+                         UL_HOST_TO_DEVICE);
+    ul_status waited = ul_stream_wait(stream);
+    free(pattern);
+    return status == UL_OK ? waited : status;
+}
+
+ul_status ul_fill(ul_device *device, ul_stream *stream, void *to, uint8_t byte, uint64_t size)
+{
+    if (!device || (size && !to))
+        return ul_fail_null();
+    UL_TRY(ul_stream_enter(device, &stream));
+    if (!size)
+        return UL_OK;
+    if (device->ops.fill)
+        return ul_stream_note_work(
+            stream, device->ops.fill(device->backend, stream->native, (uintptr_t)to, byte, size));
+    if (device->ops.copy && !device->info.host_accessible)
+        return fill_by_copies(stream, to, byte, size);
+    return queue_host_write(stream, (host_write){to, NULL, size, byte});
+}

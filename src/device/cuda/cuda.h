@@ -1,0 +1,43 @@
+/* Calling CUDA in a device's primary context, which is the one that PyTorch, CuPy and JAX use. */
+#ifndef UL_DEVICE_CUDA_CUDA_H
+#define UL_DEVICE_CUDA_CUDA_H
+
+#include "device/cuda/api.h"
+#include "ullage/backend.h"
+
+typedef struct ul_cuda_device {
+    int handle;
+    void *context;
+} ul_cuda_device;
+
+extern ul_cuda_api ul_cu;
+
+ul_status ul_cuda_check(const char *call, int result);
+
+/* The caller's context and capture mode are put back afterwards. The mode is relaxed meanwhile, so
+ * that a capture which another library has begun forbids nothing that is harmless to it. Neither
+ * nests. ul_cuda_leave() returns `result`. */
+int ul_cuda_enter(const ul_cuda_device *self);
+int ul_cuda_leave(int result);
+
+/* The driver's own result, and that as a status. */
+#define UL_CU_RESULT(self, call, ...)                                                              \
+    __extension__({                                                                                \
+        int entered_ = ul_cuda_enter(self);                                                        \
+        entered_ ? entered_ : ul_cuda_leave(ul_cu.call(__VA_ARGS__));                              \
+    })
+#define UL_CU(self, call, ...) ul_cuda_check(#call, UL_CU_RESULT(self, call, __VA_ARGS__))
+
+/* ---- context.c ---- */
+
+ul_status ul_cuda_count(unsigned *count);
+ul_status ul_cuda_describe(unsigned index, ul_device_info *info);
+ul_status ul_cuda_open(unsigned index, void **self);
+
+static inline ul_cu_allocation ul_cuda_page_on(int device)
+{
+    return (ul_cu_allocation){
+        .type = UL_CU_PINNED_ALLOCATION, .location_type = UL_CU_DEVICE_LOCATION, .device = device};
+}
+
+#endif

@@ -1,0 +1,42 @@
+#include "device/immediate.h"
+
+#include <stdatomic.h>
+
+#include "base/base.h"
+
+/* Handles only have to differ. */
+static ul_status create(void *self, void **out)
+{
+    static _Atomic uint64_t serial;
+    *out = ul_pointer(++serial);
+    return UL_OK;
+}
+
+static void destroy(void *self, void *event)
+{
+}
+
+static ul_status synchronize(void *self, void *object)
+{
+    return UL_OK;
+}
+
+static ul_status order(void *self, void *first, void *second)
+{
+    return UL_OK;
+}
+
+static ul_status query(void *self, void *object, bool *done)
+{
+    *done = true;
+    return UL_OK;
+}
+
+void ul_make_immediate(ul_backend *ops)
+{
+    ops->stream_create = ops->event_create = create;
+    ops->event_destroy = destroy;
+    ops->stream_synchronize = ops->event_synchronize = synchronize;
+    ops->stream_wait_event = ops->event_record = order;
+    ops->stream_query = ops->event_query = query;
+}

@@ -1,0 +1,102 @@
+/* Finding shared devices by name, and each thread's current one. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "device/backends.h"
+
+static _Thread_local ul_device *current, *current_of_kind[UL_MAX_BACKENDS];
+
+static ul_backend_entry *first_of_kind(const char *kind, size_t length)
+{
+    ul_backend_entry *entry;
+    for (size_t i = 0; (entry = ul_backend_entry_at(i)); i++)
+        if (!strncmp(entry->report.kind, kind, length) && !entry->report.kind[length])
+            break;
+    return entry;
+}
+
+/* Of the kind of `first`, or of any if that is NULL. */
+static ul_device *device_at(const ul_backend_entry *first, size_t index)
+{
+    ul_backend_entry *entry;
+    for (size_t i = first ? first->kind_slot : 0; (entry = ul_backend_entry_at(i)); i++) {
+        if (first && entry->kind_slot != first->kind_slot)
+            continue;
+        if (index < ul_backend_search(entry)->report.device_count)
+            return entry->devices[index];
+        index -= entry->report.device_count;
+    }
+    return NULL;
+}
+
+ul_device *ul_device_at(const char *kind, size_t index)
+{
+    const ul_backend_entry *first = kind ? first_of_kind(kind, strlen(kind)) : NULL;
+    return kind && !first ? NULL : device_at(first, index);
+}
+
+static ul_device *default_device(void)
+{
+    static ul_device *_Atomic chosen;
+    ul_device *device = chosen;
+    for (size_t i = 0; !device; i++) {
+        device = device_at(NULL, i);
+        if (!device)
+            return chosen = ul_device_at(ul_host_backend.name, 0);
+        device = device->info.accelerator ? chosen = device : NULL;
+    }
+    return device;
+}
+
+static ul_device *current_in(const ul_backend_entry *first)
+{
+    ul_device *device = current_of_kind[first->kind_slot];
+    return device ? device : device_at(first, 0);
+}
+
+#define APPEND(text, ...) snprintf((text) + strlen(text), sizeof(text) - strlen(text), __VA_ARGS__)
+
+static ul_status fail_to_find(const char *name, const ul_backend_entry *first)
+{
+    char why[1200] = "", list[600] = "";
+    ul_backend_entry *entry;
+    for (size_t i = 0; first && (entry = ul_backend_entry_at(i)); i++)
+        if (entry->kind_slot == first->kind_slot && ul_backend_search(entry)->report.problem)
+            APPEND(why, " %s: %s.", entry->report.name, entry->report.problem);
+    const ul_device *device;
+    for (size_t i = 0; (device = device_at(NULL, i)); i++)
+        APPEND(list, "%s%s", i ? ", " : "", device->info.name);
+    return ul_fail(UL_ERR_NO_DEVICE, "there is no device '%.64s'. Available: %s.%s", name, list,
+                   why);
+}
+
+ul_status ul_device_get(const char *name, ul_device **out)
+{
+    if (!out)
+        return ul_fail_null();
+    if (!name) {
+        *out = current ? current : default_device();
+        return *out ? UL_OK : ul_fail_host_memory();
+    }
+    const char *colon = strchrnul(name, ':');
+    const ul_backend_entry *first = first_of_kind(name, (size_t)(colon - name));
+    size_t digits = *colon ? strspn(colon + 1, "0123456789") : 0;
+    *out = NULL;
+    if (first && !*colon)
+        *out = current_in(first);
+    else if (first && digits && digits < 10 && !colon[1 + digits])
+        *out = device_at(first, strtoul(colon + 1, NULL, 10));
+    return *out ? UL_OK : fail_to_find(name, first);
+}
+
+ul_status ul_device_set_current(ul_device *device)
+{
+    if (!device)
+        return ul_fail_null();
+    if (device->close)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "only a shared device can be the current one");
+    const char *kind = device->info.kind;
+    current = current_of_kind[first_of_kind(kind, strlen(kind))->kind_slot] = device;
+    return UL_OK;
+}

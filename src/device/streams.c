@@ -1,0 +1,215 @@
+/* The table of a device's streams: making, wrapping and parking them, and which is current. */
+#include <sched.h>
+#include <stdlib.h>
+
+#include "device/device.h"
+
+ul_status ul_stream_add(ul_device *device, ul_stream **out)
+{
+    ul_stream *stream = calloc(1, sizeof *stream);
+    if (!stream)
+        return ul_fail_host_memory();
+    stream->device = device;
+    stream->index = device->stream_count;
+    pthread_mutex_init(&stream->lock, NULL);
+    *out = device->streams[stream->index] = stream;
+    return UL_OK;
+}
+
+static ul_status make_stream(ul_device *device, ul_stream **out)
+{
+    if (device->stream_count == UL_MAX_STREAMS)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "a device has at most %d streams", UL_MAX_STREAMS);
+    ul_stream *stream;
+    UL_TRY(ul_stream_add(device, &stream));
+    ul_status status = device->ops.stream_create(device->backend, &stream->own);
+    if (status != UL_OK) {
+        free(stream);
+        return status;
+    }
+    stream->native = stream->own;
+    device->stream_count++;
+    *out = stream;
+    return UL_OK;
+}
+
+/* A parked stream will do once it is idle: until then its last owner's work would hold up the new
+ * one's, and may still use blocks that the allocator takes for free on it. */
+static ul_status take_stream(ul_device *device, ul_stream **out)
+{
+    ul_stream *busy = NULL;
+    for (uint32_t i = 1; i < device->stream_count; i++) {
+        bool idle;
+        if ((*out = device->streams[i])->references)
+            continue;
+        UL_TRY(ul_stream_poll(*out, 0, &idle));
+        if (idle)
+            return UL_OK;
+        busy = busy ? busy : *out;
+    }
+    if (!busy || device->stream_count < UL_MAX_STREAMS)
+        return make_stream(device, out);
+    *out = busy;
+    return ul_stream_wait(busy);
+}
+
+static void hand_out(ul_stream *stream)
+{
+    if (stream->index && !stream->references++)
+        stream->lost_work = false;
+}
+
+ul_status ul_stream_create(ul_device *device, ul_stream **out)
+{
+    if (!device || !out)
+        return ul_fail_null();
+    UL_TRY(ul_device_enter(device));
+    ul_stream *stream;
+    pthread_mutex_lock(&device->lock);
+    ul_status status = take_stream(device, &stream);
+    if (status == UL_OK)
+        hand_out(*out = stream);
+    pthread_mutex_unlock(&device->lock);
+    return status;
+}
+
+static ul_stream *find_handle(const ul_device *device, const void *handle)
+{
+    for (uint32_t i = 0; i < device->stream_count; i++)
+        if (device->streams[i]->native == handle)
+            return device->streams[i];
+    return NULL;
+}
+
+static ul_status wrap(ul_device *device, void *handle, ul_stream **out)
+{
+    if ((*out = find_handle(device, handle)))
+        return UL_OK;
+    if (!device->ops.stream_accept)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "%p is not a stream of %s", handle,
+                       device->info.name);
+    UL_TRY(device->ops.stream_accept(device->backend, &handle));
+    if (!(*out = find_handle(device, handle))) {
+        UL_TRY(take_stream(device, out));
+        (*out)->native = handle;
+    }
+    return UL_OK;
+}
+
+ul_status ul_stream_wrap(ul_device *device, void *handle, ul_stream **out)
+{
+    if (!device || !out)
+        return ul_fail_null();
+    UL_TRY(ul_device_enter(device));
+    ul_stream *stream;
+    pthread_mutex_lock(&device->lock);
+    ul_status status = wrap(device, handle, &stream);
+    if (status == UL_OK) {
+        stream->exposed = true;
+        hand_out(*out = stream);
+    }
+    pthread_mutex_unlock(&device->lock);
+    return status;
+}
+
+ul_status ul_stream_handle(ul_device *device, ul_stream *stream, void **out)
+{
+    if (!device || !out)
+        return ul_fail_null();
+    UL_TRY(ul_stream_enter(device, &stream));
+    stream->exposed = true;
+    *out = stream->native;
+    return UL_OK;
+}
+
+ul_stream *ul_stream_retain(ul_stream *stream)
+{
+    if (stream && stream->index) {
+        ul_mutex_lock(&stream->device->lock);
+        stream->references++;
+        pthread_mutex_unlock(&stream->device->lock);
+    }
+    return stream;
+}
+
+/* Allocators go on using the entry, so its own stream takes over where the wrapped one stands.
+ * Whatever happens, that one is not touched again. */
+static ul_status unwrap(ul_stream *stream)
+{
+    ul_event *end = NULL;
+    ul_status status = ul_event_create(stream->device, &end);
+    if (status == UL_OK)
+        status = ul_event_record(end, stream);
+    if (status == UL_OK)
+        status = ul_handle_wait_event(stream->own, end);
+    if (status != UL_OK)
+        status = ul_stream_wait(stream);
+    ul_event_destroy(end);
+    stream->native = stream->own;
+    while (stream->callers)
+        sched_yield();
+    return status;
+}
+
+ul_status ul_stream_release(ul_stream *stream)
+{
+    if (!stream || !stream->index || stream->device->state == UL_DEVICE_FORKED)
+        return UL_OK;
+    ul_status status = UL_OK;
+    ul_mutex_lock(&stream->device->lock);
+    if (stream->references && !--stream->references && stream->exposed) {
+        status =
+            ul_stream_note_work(stream, stream->native == stream->own ? UL_OK : unwrap(stream));
+        stream->exposed = false;
+    }
+    pthread_mutex_unlock(&stream->device->lock);
+    return status;
+}
+
+ul_status ul_stream_destroy(ul_stream *stream)
+{
+    if (!stream)
+        return UL_OK;
+    UL_TRY(ul_stream_wait(stream));
+    return ul_stream_release(stream);
+}
+
+ul_stream *ul_stream_default(ul_device *device)
+{
+    return device ? device->streams[0] : NULL;
+}
+
+ul_stream *ul_stream_current(ul_device *device)
+{
+    return device ? ul_current_stream(device) : NULL;
+}
+
+static void release_at_thread_exit(void *stream)
+{
+    (void)ul_stream_release(stream);
+}
+
+static bool ensure_key(ul_device *device)
+{
+    if (device->has_current)
+        return true;
+    ul_mutex_lock(&device->lock);
+    if (!device->has_current)
+        device->has_current = !pthread_key_create(&device->current, release_at_thread_exit);
+    pthread_mutex_unlock(&device->lock);
+    return device->has_current;
+}
+
+ul_status ul_stream_set_current(ul_stream *stream)
+{
+    if (!stream)
+        return ul_fail_null();
+    ul_device *device = stream->device;
+    ul_stream *previous = ul_current_stream(device);
+    if (stream == previous)
+        return UL_OK;
+    if (!ensure_key(device) || pthread_setspecific(device->current, stream) != 0)
+        return ul_fail_host_memory();
+    ul_stream_retain(stream);
+    return ul_stream_release(previous);
+}

@@ -1,0 +1,122 @@
+/* Waiting for streams, and asking whether they are idle. */
+#include <sched.h>
+
+#include "device/device.h"
+
+#define QUERY_PATIENCE_NS 5000000
+
+static void note_finished(ul_stream *stream, uint64_t count)
+{
+    uint64_t known = stream->finished;
+    while (known < count && !atomic_compare_exchange_weak(&stream->finished, &known, count))
+        continue;
+}
+
+ul_status ul_stream_wait(ul_stream *stream)
+{
+    ul_device *device = stream->device;
+    UL_TRY(ul_device_enter(device));
+    uint64_t queued = stream->queued;
+    stream->callers++;
+    ul_status status = device->ops.stream_synchronize(device->backend, stream->native);
+    stream->callers--;
+    if (status == UL_OK)
+        note_finished(stream, queued);
+    return status;
+}
+
+static bool is_known_idle(const ul_stream *stream)
+{
+    return !stream->exposed && stream->finished == stream->queued;
+}
+
+/* The stream's lock is held. One marker is out at a time, however often it is asked. */
+static ul_status probe(ul_stream *stream, int64_t patience_ns, bool *done)
+{
+    if (!stream->probe)
+        UL_TRY(ul_event_create(stream->device, &stream->probe));
+    UL_TRY(ul_event_query(stream->probe, done));
+    if (*done)
+        note_finished(stream, stream->probed);
+    if (!*done || is_known_idle(stream))
+        return UL_OK;
+
+    uint64_t queued = stream->queued;
+    UL_TRY(ul_event_record(stream->probe, stream));
+    stream->probed = queued;
+    for (int64_t deadline = ul_now_ns() + patience_ns;; sched_yield()) {
+        UL_TRY(ul_event_query(stream->probe, done));
+        if (*done || ul_now_ns() >= deadline)
+            return UL_OK;
+    }
+}
+
+ul_status ul_stream_poll(ul_stream *stream, int64_t patience_ns, bool *done)
+{
+    ul_device *device = stream->device;
+    UL_TRY(ul_device_enter(device));
+    ul_status status = UL_OK;
+    if (device->ops.stream_query) {
+        stream->callers++;
+        status = device->ops.stream_query(device->backend, stream->native, done);
+        stream->callers--;
+    } else if (!(*done = is_known_idle(stream))) {
+        pthread_mutex_lock(&stream->lock);
+        status = probe(stream, patience_ns, done);
+        pthread_mutex_unlock(&stream->lock);
+    }
+    return status;
+}
+
+ul_status ul_stream_query(ul_device *device, ul_stream *stream, bool *done)
+{
+    if (!device || !done)
+        return ul_fail_null();
+    UL_TRY(ul_device_resolve(device, &stream));
+    return ul_stream_poll(stream, QUERY_PATIENCE_NS, done);
+}
+
+ul_status ul_stream_capture_id(ul_stream *stream, uint64_t *id)
+{
+    ul_device *device = stream->device;
+    *id = 0;
+    UL_TRY(ul_device_enter(device));
+    return device->info.graphs ? device->ops.capture_id(device->backend, stream->native, id)
+                               : UL_OK;
+}
+
+static ul_status report_lost_work(ul_stream *stream)
+{
+    if (!atomic_exchange(&stream->lost_work, false))
+        return UL_OK;
+    return ul_fail(UL_ERR_UNSUPPORTED,
+                   "a stream of %s had unfinished work when this process was forked, and that work "
+                   "did not run here. Synchronise before a fork.",
+                   stream->device->info.name);
+}
+
+ul_status ul_stream_synchronize(ul_device *device, ul_stream *stream)
+{
+    if (!device)
+        return ul_fail_null();
+    UL_TRY(ul_device_resolve(device, &stream));
+    UL_TRY(ul_stream_wait(stream));
+    return report_lost_work(stream);
+}
+
+ul_status ul_device_synchronize(ul_device *device)
+{
+    if (!device)
+        return ul_fail_null();
+    UL_TRY(ul_device_refuse_in_capture(device, "wait for the device"));
+    UL_TRY(ul_device_enter(device));
+    if (device->ops.synchronize)
+        return device->ops.synchronize(device->backend);
+    ul_status status = UL_OK;
+    for (uint32_t i = 0; i < device->stream_count; i++) {
+        UL_TRY(ul_stream_wait(device->streams[i]));
+        if (report_lost_work(device->streams[i]) != UL_OK)
+            status = UL_ERR_UNSUPPORTED;
+    }
+    return status;
+}
