@@ -4,10 +4,12 @@ target_link_libraries(ops_rig PUBLIC ullage_static)
 add_executable(run_ops ops/ullage.c)
 target_link_libraries(run_ops PRIVATE ops_rig)
 
+add_subdirectory(standins)
+
 find_library(CMOCKA_LIBRARY cmocka)
 if(CMOCKA_LIBRARY)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS test_*.c)
-  add_custom_target(c_tests)
+  add_custom_target(c_tests DEPENDS standins)
   foreach(source ${test_sources})
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} EXCLUDE_FROM_ALL ${source})

@@ -103,12 +103,10 @@ static ul_status cuda_capture_begin(void *self, void *stream)
 static ul_status cuda_capture_id(void *self, void *stream, uint64_t *id)
 {
     int state = 0;
-    *id = UINT64_MAX;
     int result = UL_CU_RESULT(self, cuStreamGetCaptureInfo, stream, &state, id);
-    if (result == UL_CU_CAPTURE_IMPLICIT)
-        return UL_OK;
-    *id = state ? *id : 0;
-    return ul_cuda_check("cuStreamGetCaptureInfo", result);
+    bool implicit = result == UL_CU_CAPTURE_IMPLICIT;
+    *id = state == UL_CU_CAPTURE_ACTIVE ? *id + 1 : state || implicit ? UINT64_MAX : 0;
+    return implicit ? UL_OK : ul_cuda_check("cuStreamGetCaptureInfo", result);
 }
 
 static ul_status cuda_capture_end(void *self, void *stream, void **graph)
