@@ -3,13 +3,20 @@ BUILD ?= build
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 BENCH_FLAGS ?=
+PYTEST ?= -m pytest
+# Precedes the Python that loads the extension: a sanitized one needs its runtime preloaded.
+BINDING_ENV ?=
 
 configure = cmake -S . -B $(BUILD) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF $(CMAKE_FLAGS)
 compile = cmake --build $(BUILD) -j $(JOBS)
-python = python="$$(scripts/setup python)" && ULLAGE_BUILD="$(BUILD)" "$$python"
+# $(call with,ENVIRONMENT) sets $$python and $$packages for the rest of the line.
+with = python="$$(scripts/setup $(1))" && \
+	packages="$$("$$python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')" &&
+heavy = tests/frameworks tests/pytorch tests/wheel
+export ULLAGE_BUILD = $(BUILD)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all demo test test-c test-all peer bench lint clean
+.PHONY: all demo test test-c test-all test-gpu coverage peer bench lint clean
 
 all:
 	@scripts/setup build
@@ -23,24 +30,42 @@ demo: all
 
 test-c:
 	@scripts/setup build test
-	@$(configure)
+	@$(call with,python) $(configure) -DULLAGE_PYTHON=ON -DPython_EXECUTABLE="$$python" \
+		-DULLAGE_CUDA_INCLUDE="$$packages/nvidia/cuda_runtime/include"
 	@$(compile) --target all c_tests
 	cd $(BUILD) && ctest --output-on-failure --no-tests=error -j $(JOBS)
 
+# The package's tests load the stand-in drivers, so they have a process of their own.
 test: test-c
-	@$(python) -m pytest --ignore tests/pytorch
+	@$(call with,python) "$$python" -m pytest $(addprefix --ignore=,tests/python $(heavy))
+	@$(call with,python) $(BINDING_ENV) "$$python" $(PYTEST) tests/python
 
-peer:
-	@scripts/setup build peer
-	@packages="$$(scripts/setup pytorch)" && $(configure) -DULLAGE_PEER_PACKAGES="$$packages"
+peer: test-c
+	@$(call with,frameworks) $(configure) -DULLAGE_PEER_PACKAGES="$$packages"
 	@$(compile)
 
-test-all: peer test-c
-	@$(python) -m pytest
+test-all: peer test
+	@$(call with,frameworks) "$$python" -m pytest $(heavy)
+
+# It installs nothing, and uses the python3 that is there.
+test-gpu:
+	@$(configure) -B $(BUILD)/gpu -DULLAGE_PYTHON=ON -DPython_EXECUTABLE="$$(command -v python3)"
+	@cmake --build $(BUILD)/gpu -j $(JOBS)
+	$(BUILD)/gpu/ullage devices --check
+	PYTHONPATH=$(BUILD)/gpu/python python3 -m tests.gpu
+	python3 -m bench --build $(BUILD)/gpu devices calls
+
+coverage:
+	@find $(BUILD)/coverage -name '*.gcda' -delete 2>/dev/null || true
+	@$(MAKE) test BUILD=$(BUILD)/coverage CMAKE_FLAGS=-DULLAGE_COVERAGE=ON \
+		PYTEST="-m coverage run --data-file=$(BUILD)/coverage/python.data -m pytest"
+	@$(call with,python) "$$python" -m gcovr $(BUILD)/coverage --filter src/ --filter python/ \
+		--print-summary --fail-under-line 90 --output $(BUILD)/coverage/c.txt && \
+		"$$python" -m coverage report --data-file=$(BUILD)/coverage/python.data --fail-under 90
 
 bench: peer
 	@scripts/setup bench
-	@$(python) -m bench --build $(BUILD) $(BENCH_FLAGS)
+	@$(call with,frameworks) "$$python" -m bench --build $(BUILD) $(BENCH_FLAGS)
 
 lint: peer
 	@scripts/lint $(BUILD)

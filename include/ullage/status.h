@@ -35,9 +35,9 @@ typedef enum ul_status {
 UL_API const char *ul_last_error(void);
 
 /* For language bindings. From now on `hook` is called, on the calling thread, before a function
- * reaches a driver or waits for a lock, perhaps several times. It may give up an interpreter's
- * lock, to be taken again when that function has returned. It must not call ullage. There is one
- * hook in a process; NULL removes it. */
+ * reaches a driver, writes a file or waits for a lock, perhaps several times. It may give up an
+ * interpreter's lock, to be taken again when that function has returned. It must not call ullage.
+ * There is one hook in a process; NULL removes it. */
 UL_API void ul_set_wait_hook(void (*hook)(void));
 
 /* The version of the library that is running; UL_VERSION is that of the headers. */

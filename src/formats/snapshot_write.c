@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/wait.h"
 #include "formats/pickle_opcodes.h"
 #include "formats/snapshot_words.h"
 #include "ullage/history.h"
@@ -243,6 +244,7 @@ ul_status ul_dump_snapshot(ul_allocator *allocator, const char *path)
     if (!allocator || !path)
         return ul_fail_null();
     ul_snapshot snapshot;
+    ul_about_to_wait();
     UL_TRY(ul_snapshot_take(allocator, &snapshot));
     ul_status status = UL_OK;
     if (!save(path, &snapshot))

@@ -1,0 +1,217 @@
+/* Counters, regions and histories. */
+#include "binding.h"
+
+/* ---- usage(scope, device, field): the one function that is called often enough to matter ---- */
+
+enum { SCOPE_KIND, SCOPE_KNOWN, SCOPE_RESOLVE };
+
+static ul_status read_usage(const char *kind, ul_device *device, ul_usage *out)
+{
+    ul_allocator *allocator;
+    ul_status status = device ? UL_OK : ul_device_get(kind, &device);
+    if (status == UL_OK)
+        status = ul_device_allocator(device, &allocator);
+    return status == UL_OK ? ul_get_usage(allocator, out) : status;
+}
+
+/* The exact types only: True and 1.0 are equal to 1, but name no device. */
+static ul_device *find_device(PyObject *scope, PyObject *name)
+{
+    PyObject *known = PyUnicode_CheckExact(name) || PyLong_CheckExact(name)
+                          ? PyDict_GetItem(PyTuple_GetItem(scope, SCOPE_KNOWN), name)
+                          : NULL;
+    if (known)
+        return PyLong_AsVoidPtr(known);
+    PyObject *found =
+        PyObject_CallFunctionObjArgs(PyTuple_GetItem(scope, SCOPE_RESOLVE), name, NULL);
+    ul_device *device = found ? PyLong_AsVoidPtr(found) : NULL;
+    Py_XDECREF(found);
+    return device;
+}
+
+static PyObject *usage(PyObject *module, PyObject *const *arguments, Py_ssize_t count)
+{
+    if (count != 3)
+        return PyErr_Format(PyExc_TypeError, "usage() takes 3 arguments");
+    PyObject *scope = arguments[0], *name = arguments[1],
+             *kind = PyTuple_GetItem(scope, SCOPE_KIND);
+    ul_device *device = NULL;
+    ul_usage now;
+    if (!kind || (name != Py_None && !(device = find_device(scope, name))))
+        return NULL;
+    const char *kind_name = kind == Py_None ? NULL : PyBytes_AsString(kind);
+    if (!CALL(read_usage(kind_name, device, &now)))
+        return NULL;
+    uint64_t fields[] = {now.allocated, now.peak_allocated, now.reserved, now.peak_reserved};
+    return PyLong_FromUnsignedLongLong(fields[PyLong_AsSize_t(arguments[2]) % 4]);
+}
+
+/* ---- The rest ---- */
+
+static bool read_stats(PyObject *arguments, ul_stats *out)
+{
+    ul_allocator *allocator;
+    return PyArg_ParseTuple(arguments, POINTER, INTO(allocator)) &&
+           CALL(ul_get_stats(allocator, out));
+}
+
+FUNCTION(stats)
+{
+    ul_stats all;
+    PyObject *result = read_stats(arguments, &all) ? PyDict_New() : NULL;
+    const char *key;
+    for (size_t i = 0; result && (key = ul_stats_key(i)); i++) {
+        PyObject *value = PyLong_FromLongLong(ul_stats_value(&all, i));
+        if (!value || PyDict_SetItemString(result, key, value))
+            Py_CLEAR(result);
+        Py_XDECREF(value);
+    }
+    return result;
+}
+
+FUNCTION(summary)
+{
+    ul_stats all;
+    char table[8192];
+    if (!read_stats(arguments, &all))
+        return NULL;
+    ul_stats_summary(&all, table, sizeof table);
+    return PyUnicode_FromString(table);
+}
+
+static PyObject *reset(PyObject *arguments, ul_status (*function)(ul_allocator *))
+{
+    ul_allocator *allocator;
+    return none_if(PyArg_ParseTuple(arguments, POINTER, INTO(allocator)) &&
+                   CALL(function(allocator)));
+}
+
+FUNCTION(reset_peak_allocated)
+{
+    return reset(arguments, ul_reset_peak_allocated);
+}
+
+FUNCTION(reset_peak_reserved)
+{
+    return reset(arguments, ul_reset_peak_reserved);
+}
+
+FUNCTION(reset_peaks)
+{
+    return reset(arguments, ul_reset_peak_stats);
+}
+
+FUNCTION(reset_accumulated)
+{
+    return reset(arguments, ul_reset_accumulated_stats);
+}
+
+static void end_region(void *region, void *unused)
+{
+    CALL_QUIETLY(ul_region_end(region));
+}
+
+static PyObject *usage_tuple(const ul_usage *now)
+{
+    return Py_BuildValue("KKK", (unsigned long long)now->allocated,
+                         (unsigned long long)now->peak_allocated,
+                         (unsigned long long)now->peak_reserved);
+}
+
+FUNCTION(region_begin)
+{
+    ul_allocator *allocator;
+    ul_region *region;
+    ul_usage start;
+    if (!PyArg_ParseTuple(arguments, POINTER, INTO(allocator)) ||
+        !CALL(ul_region_begin(allocator, &region, &start)))
+        return NULL;
+    return Py_BuildValue("NN", handle_new(end_region, region, NULL), usage_tuple(&start));
+}
+
+FUNCTION(region_read)
+{
+    ul_region *region;
+    ul_usage now;
+    return PyArg_ParseTuple(arguments, POINTER, INTO(region)) && CALL(ul_region_read(region, &now))
+               ? usage_tuple(&now)
+               : NULL;
+}
+
+typedef struct block_list {
+    ul_block_info *items;
+    size_t count, capacity;
+    bool incomplete;
+} block_list;
+
+/* It may run without the GIL. */
+static void collect(const ul_block_info *block, void *argument)
+{
+    block_list *list = argument;
+    if (list->count == list->capacity) {
+        ul_block_info *grown = reallocarray(list->items, 2 * list->count + 1, sizeof *grown);
+        list->incomplete |= !grown;
+        if (!grown)
+            return;
+        list->items = grown;
+        list->capacity = 2 * list->count + 1;
+    }
+    list->items[list->count++] = *block;
+}
+
+static PyObject *block_tuple(const ul_block_info *block)
+{
+    typedef unsigned long long number;
+    return Py_BuildValue(
+        "(KKKIii)KKKii", (number)block->segment_address, (number)block->segment_size,
+        (number)block->pool, block->stream, block->large, block->expandable, (number)block->address,
+        (number)block->size, (number)block->requested, block->allocated, block->pending);
+}
+
+FUNCTION(blocks)
+{
+    ul_allocator *allocator;
+    block_list list = {0};
+    if (!PyArg_ParseTuple(arguments, POINTER, INTO(allocator)) ||
+        !CALL(ul_visit_blocks(allocator, collect, &list)))
+        return NULL;
+    PyObject *result = list.incomplete ? PyErr_NoMemory() : PyList_New((Py_ssize_t)list.count);
+    for (size_t i = 0; result && i < list.count; i++) {
+        PyObject *block = block_tuple(&list.items[i]);
+        if (!block || PyList_SetItem(result, (Py_ssize_t)i, block))
+            Py_CLEAR(result);
+    }
+    free(list.items);
+    return result;
+}
+
+FUNCTION(record_history)
+{
+    ul_allocator *allocator;
+    Py_ssize_t max_events;
+    return none_if(PyArg_ParseTuple(arguments, POINTER "n", INTO(allocator), &max_events) &&
+                   CALL(ul_record_history(allocator, (size_t)max_events)));
+}
+
+FUNCTION(dump_snapshot)
+{
+    ul_allocator *allocator;
+    const char *path;
+    return none_if(PyArg_ParseTuple(arguments, POINTER "y", INTO(allocator), &path) &&
+                   CALL(ul_dump_snapshot(allocator, path)));
+}
+
+PyMethodDef counter_functions[] = {
+    {"usage", (PyCFunction)(void (*)(void))usage, METH_FASTCALL, NULL},
+    ENTRY(stats),
+    ENTRY(summary),
+    ENTRY(reset_peak_allocated),
+    ENTRY(reset_peak_reserved),
+    ENTRY(reset_peaks),
+    ENTRY(reset_accumulated),
+    ENTRY(region_begin),
+    ENTRY(region_read),
+    ENTRY(blocks),
+    ENTRY(record_history),
+    ENTRY(dump_snapshot),
+    {0}};

@@ -1,0 +1,17 @@
+#include "binding.h"
+
+/* Devices belong to the process, so the module's state does too. */
+PyMODINIT_FUNC PyInit__core(void)
+{
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "ullage._core", NULL, -1};
+    PyMethodDef *tables[] = {counter_functions, device_functions, dlpack_functions,
+                             later_functions,   memory_functions, stream_functions};
+    PyObject *module = PyModule_Create(&definition);
+    bool ready = module && calls_start(module) && handles_start(module) &&
+                 !PyModule_AddStringConstant(module, "version", ul_version());
+    for (size_t i = 0; ready && i < sizeof tables / sizeof(PyMethodDef *); i++)
+        ready = !PyModule_AddFunctions(module, tables[i]);
+    if (!ready)
+        Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,135 @@
+"""The memory API of PyTorch and Paddle, on every device that the machine has.
+
+A function here takes any device: "host", "cuda:0", "opencl:1". The modules `cuda`, `xpu`, `opencl`
+and `host` have the same functions for one kind each.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path as _Path
+
+from ullage import _api, _core, _devices, cuda, host, opencl, xpu
+from ullage._api import (
+    Event,
+    ExternalStream,
+    OutOfMemoryError,
+    Stream,
+    current_stream,
+    default_stream,
+    device,
+    dump_snapshot,
+    empty,
+    from_numpy,
+    max_memory_allocated,
+    max_memory_reserved,
+    mem_get_info,
+    memory_allocated,
+    memory_reserved,
+    memory_snapshot,
+    memory_stats,
+    memory_summary,
+    memory_total,
+    memory_used,
+    record_memory_history,
+    reset_accumulated_memory_stats,
+    reset_max_memory_allocated,
+    reset_max_memory_reserved,
+    reset_peak_memory_stats,
+    set_debug_level,
+    set_device,
+    set_per_process_memory_fraction,
+    set_stream,
+    stream,
+    synchronize,
+    track,
+    zeros,
+)
+from ullage._arrays import Array, from_dlpack
+from ullage._core import DeviceError
+from ullage._devices import Device
+from ullage._regions import Region
+
+__version__ = _core.version
+__all__ = [
+    "Array",
+    "Device",
+    "DeviceError",
+    "Event",
+    "ExternalStream",
+    "OutOfMemoryError",
+    "Region",
+    "Stream",
+    "cuda",
+    "current_device",
+    "current_stream",
+    "default_stream",
+    "device",
+    "device_count",
+    "devices",
+    "dump_snapshot",
+    "empty",
+    "empty_cache",
+    "from_dlpack",
+    "from_numpy",
+    "get_include",
+    "get_library_dir",
+    "host",
+    "max_memory_allocated",
+    "max_memory_reserved",
+    "mem_get_info",
+    "memory_allocated",
+    "memory_reserved",
+    "memory_snapshot",
+    "memory_stats",
+    "memory_summary",
+    "memory_total",
+    "memory_used",
+    "opencl",
+    "record_memory_history",
+    "reset_accumulated_memory_stats",
+    "reset_max_memory_allocated",
+    "reset_max_memory_reserved",
+    "reset_peak_memory_stats",
+    "set_debug_level",
+    "set_device",
+    "set_per_process_memory_fraction",
+    "set_stream",
+    "stream",
+    "synchronize",
+    "track",
+    "xpu",
+    "zeros",
+]
+
+
+def devices() -> list[Device]:
+    """Every device of this machine. `ullage devices` says why one is missing."""
+    return _devices.of_kind(None)
+
+
+def current_device() -> Device:
+    """This thread's current device: at first, the first accelerator, else the host."""
+    return _devices.resolve(None)
+
+
+def device_count(kind: str | None = None) -> int:
+    """The number of devices of that kind, or of the current device's, which a bare index names."""
+    found = _devices.of_kind(kind or current_device().kind)
+    if not found and kind not in Stream._of_kind:
+        raise _devices.refusal(f"there is no kind of device called {kind!r:.80}")
+    return len(found)
+
+
+def empty_cache(device: _devices.DeviceLike = None) -> None:
+    """Returns idle memory, pinned memory too, to that device, or to every one in use."""
+    _api.release_caches(_devices.in_use(None) if device is None else [_devices.resolve(device)])
+
+
+def get_include() -> str:
+    """The folder of the C headers, for a compiler's -I."""
+    return str(_Path(__file__).with_name("include"))
+
+
+def get_library_dir() -> str:
+    """The folder of libullage, for a linker's -L. What links to it shares these devices."""
+    return str(_Path(__file__).with_name("lib"))
