@@ -1,7 +1,11 @@
+import sys
+
 import pytest
 from hypothesis import settings
 
-from helpers import SHARED
+from helpers import BUILD, SHARED
+
+sys.path.insert(0, str(BUILD / "python"))
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")

@@ -4,6 +4,8 @@ import json
 import os
 import pickle
 import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
 from bench import workloads
@@ -25,14 +27,22 @@ CONFS = [
 ]
 
 
-def ullage(*arguments, stdin=b""):
+def ullage(*arguments, stdin=b"", env=None):
     done = subprocess.run(
-        [BUILD / "ullage", *map(str, arguments)], input=stdin, capture_output=True
+        [BUILD / "ullage", *map(str, arguments)], input=stdin, capture_output=True, env=env
     )
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
     assert done.returncode in (0, 1, 2) and "Sanitizer" not in done.stderr, done.stderr
     assert "runtime error" not in done.stderr, done.stderr
     return done
+
+
+def python(script, env=None, program=sys.executable, cwd=None):
+    """What a script prints. It must succeed, and write nothing to standard error."""
+    command = [program, "-W", "ignore", "-c", textwrap.dedent(script)]
+    done = subprocess.run(command, env=env, cwd=cwd, text=True, capture_output=True, timeout=300)
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
+    return done.stdout
 
 
 def replay(source, *options, policy="torch"):

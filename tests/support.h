@@ -2,10 +2,13 @@
 #ifndef TESTS_SUPPORT_H
 #define TESTS_SUPPORT_H
 
+#include <dlfcn.h>
+#include <semaphore.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 
 #include <cmocka.h>
@@ -36,6 +39,31 @@ static inline uint64_t roll(uint64_t *seed, uint64_t limit)
 static inline uint64_t roll_size(uint64_t *seed, unsigned bits)
 {
     return 1 + roll(seed, (uint64_t)2 << roll(seed, bits));
+}
+
+/* For ul_stream_launch(): holds the stream back until the semaphore is posted. */
+static inline void wait_for(void *gate)
+{
+    while (sem_wait(gate) != 0)
+        continue;
+}
+
+static inline ul_device *device_named(const char *name)
+{
+    ul_device *device = NULL;
+    OK(ul_device_get(name, &device));
+    return device;
+}
+
+/* Loads a stand-in driver, so that a back end finds it under the real one's name. */
+static inline void *load_standin(const char *path)
+{
+    char full[4096];
+    snprintf(full, sizeof full, "%s/standins/%s", BUILD_FOLDER, path);
+    void *library = dlopen(full, RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+        fail_msg("%s", dlerror());
+    return library;
 }
 
 #define BENCH_STREAMS 3

@@ -30,7 +30,8 @@ typedef struct ul_backend {
     ul_status (*open)(unsigned index, void **self);
     void *(*context)(void *self);
 
-    /* Any alignment will do, but one below 512 bytes costs 512 more for each call. */
+    /* Any alignment will do, but below 512 bytes each call asks for 512 more: leave room for
+     * that under `largest_allocation`. */
     ul_status (*alloc)(void *self, uint64_t size, uint64_t *address);
     /* The caller has seen all work on the memory finish: drivers need not wait. */
     void (*free)(void *self, uint64_t address, uint64_t size);

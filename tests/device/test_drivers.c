@@ -1,0 +1,273 @@
+/* The back ends without hardware here, on their stand-ins. Two devices each: Kunlun's are xpu:0 and
+ * xpu:1, and Level Zero's follow. The second of each is used, being nobody's current one. */
+#include "conformance/suite.h"
+#include "device/cuda/cuda.h"
+#include "device/kunlun/kunlun.h"
+#include "device/level_zero/level_zero.h"
+#include "standins/machine.h"
+#include "support.h"
+
+typedef struct driver {
+    const char *path, *device, *calls;
+    int failure, shortage;
+    void *library;
+} driver;
+
+static driver cuda = {"cuda/libcuda.so.1", "cuda:1", UL_CUDA_FUNCTIONS(UL_DRIVER_NAME), 999, 2};
+static driver kunlun = {
+    "kunlun/libxpurt.so", "xpu:1",
+    UL_KUNLUN_FUNCTIONS(UL_DRIVER_NAME) UL_KUNLUN_NEWER_FUNCTIONS(UL_DRIVER_NAME), -713, -705};
+static driver level_zero = {"level-zero/libze_loader.so.1", "xpu:3",
+                            UL_LEVEL_ZERO_FUNCTIONS(UL_DRIVER_NAME), 0x70000001, 0x70000003};
+
+#define CONTROL_OF(self, name) ((__typeof__(&(name)))dlsym((self)->library, #name))
+
+static int no_misuse(void **state)
+{
+    return CONTROL_OF((driver *)*state, standin_collect_misuses)();
+}
+
+static void it_conforms_and_gives_everything_back(void **state)
+{
+    const driver *self = *state;
+    ul_check_result results[UL_CHECK_COUNT];
+    ul_conformance_run(device_named(self->device), results);
+    for (size_t i = 0; i < UL_CHECK_COUNT; i++)
+        if (results[i].verdict == UL_FAILED)
+            fail_msg("%s: %s", results[i].name, results[i].detail);
+    assert_int_equal(CONTROL_OF(self, standin_used)(1), 0);
+    assert_int_equal(CONTROL_OF(self, standin_used)(MACHINE_HOST), 0);
+}
+
+/* ---- Failures ---- */
+
+typedef struct job {
+    ul_device *device;
+    ul_allocator *allocators[2], *pinned;
+    ul_stream *streams[2];
+    ul_event *event;
+    void *blocks[2], *staging;
+} job;
+
+static void do_nothing(void *unused)
+{
+}
+
+static ul_status run_job(job *self)
+{
+    uint64_t size = 3 * UL_MIB, available, total;
+    bool done;
+    UL_TRY(ul_event_create_timed(self->device, &self->event));
+    UL_TRY(ul_alloc(self->pinned, size, self->streams[1], &self->staging));
+    for (size_t i = 0; i < 2; i++) {
+        UL_TRY(ul_alloc(self->allocators[i], size, self->streams[0], &self->blocks[i]));
+        UL_TRY(ul_record_stream(self->allocators[i], self->blocks[i], self->streams[1]));
+    }
+    UL_TRY(ul_fill(self->device, self->streams[0], self->blocks[0], 7, size));
+    UL_TRY(ul_copy(self->device, self->streams[0], self->blocks[1], self->blocks[0], size,
+                   UL_DEVICE_TO_DEVICE));
+    UL_TRY(ul_stream_launch(self->device, self->streams[0], do_nothing, NULL));
+    UL_TRY(ul_event_record(self->event, self->streams[0]));
+    UL_TRY(ul_event_query(self->event, &done));
+    UL_TRY(ul_stream_wait_event(self->streams[1], self->event));
+    UL_TRY(ul_copy(self->device, self->streams[1], self->staging, self->blocks[1], size,
+                   UL_DEVICE_TO_HOST));
+    UL_TRY(ul_stream_query(self->device, self->streams[1], &done));
+    UL_TRY(ul_stream_synchronize(self->device, self->streams[1]));
+    assert_int_equal(((char *)self->staging)[size - 1], 7);
+    return ul_device_memory_info(self->device, &available, &total);
+}
+
+/* Returns whether the failure happened. Afterwards all is in order, and nothing is lost. */
+static bool try_with_failure(const driver *self, const char *call, int skip, int code)
+{
+    job work = {device_named(self->device)};
+    OK(ul_device_pinned_allocator(work.device, &work.pinned));
+    for (size_t i = 0; i < 2; i++) {
+        OK(ul_allocator_create(work.device, (ul_policy)i, NULL, &work.allocators[i]));
+        OK(ul_stream_create(work.device, &work.streams[i]));
+    }
+    CONTROL_OF(self, standin_fail)(call, skip, code);
+    ul_status status = run_job(&work);
+    bool happened = CONTROL_OF(self, standin_disarm)();
+    if (status != UL_OK &&
+        (!happened || status != (code == self->failure ? UL_ERR_DRIVER : UL_ERR_NO_DEVICE_MEMORY)))
+        fail_msg("with %s failing: status %d, %s", call, status, ul_last_error());
+    OK(ul_device_synchronize(work.device));
+    for (size_t i = 0; i < 2; i++) {
+        OK(ul_free(work.allocators[i], work.blocks[i], NULL));
+        OK(ul_allocator_check(work.allocators[i]));
+        ul_allocator_destroy(work.allocators[i]);
+        OK(ul_stream_destroy(work.streams[i]));
+    }
+    ul_event_destroy(work.event);
+    OK(ul_free(work.pinned, work.staging, NULL));
+    OK(ul_empty_cache(work.pinned));
+    assert_int_equal(CONTROL_OF(self, standin_used)(1), 0);
+    return happened;
+}
+
+/* Nothing can be done about a call that fails to undo another. */
+static bool only_undoes(const char *call)
+{
+    static const char *const WORDS[] = {"free", "destroy", "release",   "unmap",
+                                        "pop",  "signal",  "set_device"};
+    for (size_t i = 0; i < UL_COUNT_OF(WORDS); i++)
+        if (strcasestr(call, WORDS[i]))
+            return true;
+    return false;
+}
+
+static void any_call_may_fail(void **state)
+{
+    const driver *self = *state;
+    int failures = 0;
+    for (const char *call = self->calls; *call; call += strlen(call) + 1) {
+        bool allocates = strcasestr(call, "alloc") || strstr(call, "MemCreate");
+        for (int skip = 0;
+             !only_undoes(call) && skip < 3 && try_with_failure(self, call, skip, self->failure);
+             skip++)
+            failures += 1 + (allocates && try_with_failure(self, call, skip, self->shortage));
+    }
+    assert_true(failures >= 15);
+    assert_false(try_with_failure(self, "", 0, 0));
+}
+
+/* ---- CUDA's own ---- */
+
+static void *new_cuda_stream(unsigned index)
+{
+    void *context, *stream;
+    OK(ul_device_context(ul_device_at("cuda", index), &context));
+    ul_cu.cuCtxPushCurrent_v2(context);
+    assert_int_equal(ul_cu.cuStreamCreate(&stream, UL_CU_NON_BLOCKING), 0);
+    ul_cu.cuCtxPopCurrent_v2(&context);
+    return stream;
+}
+
+static bench open_cuda(const flavour *kind)
+{
+    bench self = {device_named("cuda:1")};
+    OK(ul_allocator_create(self.device, kind->policy, kind->settings, &self.allocator));
+    for (size_t i = 0; i < BENCH_STREAMS; i++)
+        OK(ul_stream_create(self.device, &self.streams[i]));
+    return self;
+}
+
+static void a_wrapped_stream_is_left_alone_after_its_release(void **state)
+{
+    bench self = open_cuda(&TIGHT);
+    ul_stream *refused;
+    assert_int_equal(ul_stream_wrap(self.device, ul_pointer(2), &refused), UL_ERR_INVALID_ARGUMENT);
+    assert_error_says("per-thread");
+    assert_int_equal(ul_stream_wrap(self.device, new_cuda_stream(0), &refused),
+                     UL_ERR_INVALID_ARGUMENT);
+    assert_error_says("another device");
+    OK(ul_stream_wrap(self.device, NULL, &self.streams[1]));
+    assert_ptr_equal(self.streams[1], ul_stream_default(self.device));
+
+    void *foreign = new_cuda_stream(1);
+    OK(ul_stream_wrap(self.device, foreign, &self.streams[0]));
+    void *block = take(&self, 4 * UL_MIB, 0);
+    CONTROL_OF(&cuda, standin_hold)(true);
+    OK(ul_fill(self.device, self.streams[0], block, 1, 4 * UL_MIB));
+    OK(ul_stream_release(self.streams[0]));
+    ((machine_queue *)foreign)->type = 0; /* As cuStreamDestroy() does. */
+    drop(&self, block);
+    CONTROL_OF(&cuda, standin_hold)(false);
+    OK(ul_empty_cache(self.allocator));
+    close_bench(&self);
+}
+
+static void a_capture_survives_the_allocator(void **state)
+{
+    static const flavour *const KINDS[] = {&TORCH, &EXPANDABLE, &TIGHT, &UNPAGED};
+    for (size_t i = 0; i < UL_COUNT_OF(KINDS); i++) {
+        bench self = open_cuda(KINDS[i]);
+        ul_graph *graph;
+        bool done;
+        assert_int_equal(ul_graph_begin(self.allocator, NULL, &graph), UL_ERR_INVALID_ARGUMENT);
+        void *shared = take(&self, 100, 1);
+        drop(&self, take(&self, 300 * UL_MIB, 0));
+        OK(ul_free(self.allocator, shared, self.streams[0]));
+
+        OK(ul_graph_begin(self.allocator, self.streams[0], &graph));
+        assert_int_equal(ul_graph_launch(graph, NULL), UL_ERR_INVALID_ARGUMENT);
+        void *inside = take(&self, 30 * UL_MIB, 0);
+        OK(ul_fill(self.device, self.streams[0], inside, 1, 30 * UL_MIB));
+        drop(&self, inside);
+        assert_ptr_equal(take(&self, 30 * UL_MIB, 0), inside);
+        drop(&self, inside);
+        drop(&self, take(&self, UL_MIB, 2));
+        assert_true(is_refused(&self, 300 * UL_MIB));
+        assert_error_says("while a graph is captured");
+        assert_int_equal(ul_empty_cache(self.allocator), UL_ERR_UNSUPPORTED);
+        assert_int_equal(ul_device_synchronize(self.device), UL_ERR_UNSUPPORTED);
+        assert_int_equal(ul_stream_synchronize(self.device, self.streams[0]), UL_ERR_UNSUPPORTED);
+        OK(ul_stream_query(self.device, self.streams[0], &done));
+        OK(ul_graph_end(graph));
+        assert_int_equal(ul_graph_end(graph), UL_ERR_INVALID_ARGUMENT);
+
+        OK(ul_empty_cache(self.allocator));
+        assert_true(stats_of(&self).reserved_bytes.all.current >= (int64_t)(30 * UL_MIB));
+        OK(ul_graph_launch(graph, self.streams[1]));
+        ul_graph_destroy(graph);
+        OK(ul_empty_cache(self.allocator));
+        assert_int_equal(stats_of(&self).reserved_bytes.all.current, 0);
+        close_bench(&self);
+    }
+}
+
+static void a_capture_that_fails_still_ends(void **state)
+{
+    static const char *const CALLS[] = {"cuStreamBeginCapture_v2", "cuStreamGetCaptureInfo",
+                                        "cuGraphInstantiateWithFlags"};
+    bench self = open_cuda(&TIGHT);
+    for (size_t i = 0; i < UL_COUNT_OF(CALLS); i++) {
+        ul_graph *graph = NULL;
+        CONTROL_OF(&cuda, standin_fail)(CALLS[i], 0, 999);
+        ul_status status = ul_graph_begin(self.allocator, self.streams[0], &graph);
+        assert_int_equal(status == UL_OK ? ul_graph_end(graph) : status, UL_ERR_DRIVER);
+        assert_int_equal(ul_graph_launch(graph, NULL), UL_ERR_INVALID_ARGUMENT);
+        ul_graph_destroy(graph);
+        OK(ul_device_synchronize(self.device));
+    }
+    close_bench(&self);
+}
+
+static void the_callers_context_and_device_are_put_back(void **state)
+{
+    int (*current_context)(void **) = (int (*)(void **))dlsym(cuda.library, "cuCtxGetCurrent");
+    void *context = &context;
+    int device = -1;
+    try_with_failure(&cuda, "", 0, 0);
+    try_with_failure(&kunlun, "", 0, 0);
+    current_context(&context);
+    ul_xpu.xpu_current_device(&device);
+    assert_null(context);
+    assert_int_equal(device, 0);
+}
+
+#define ON(test, which)                                                                            \
+    {                                                                                              \
+#test " (" #which ")", test, NULL, no_misuse, &(which)                                     \
+    }
+#define ON_EACH(test) ON(test, cuda), ON(test, kunlun), ON(test, level_zero)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        ON_EACH(it_conforms_and_gives_everything_back),
+        ON_EACH(any_call_may_fail),
+        ON(a_wrapped_stream_is_left_alone_after_its_release, cuda),
+        ON(a_capture_survives_the_allocator, cuda),
+        ON(a_capture_that_fails_still_ends, cuda),
+        ON(the_callers_context_and_device_are_put_back, cuda),
+    };
+    unsetenv("CUDA_VISIBLE_DEVICES");
+    setenv("ULLAGE_BACKENDS", "cuda,xpu", true);
+    cuda.library = load_standin(cuda.path);
+    kunlun.library = load_standin(kunlun.path);
+    level_zero.library = load_standin(level_zero.path);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

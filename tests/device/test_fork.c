@@ -1,0 +1,172 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "support.h"
+
+/* ThreadSanitizer would otherwise refuse a thread in the child. */
+// NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+UL_API const char *__tsan_default_options(void)
+{
+    return "die_after_fork=0";
+}
+
+/* The child exits with the line of the first condition that fails. A hang ends by the alarm. */
+#define REQUIRE(condition) ((condition) ? (void)0 : _exit(1 + __LINE__ % 250))
+
+static void in_child(void (*test)(void *), void *argument)
+{
+    pid_t child = fork();
+    if (!child) {
+        alarm(60);
+        test(argument);
+        _exit(0);
+    }
+    int status;
+    waitpid(child, &status, 0);
+    assert_int_equal(status, 0);
+}
+
+static ul_allocator *allocator_of(const char *name)
+{
+    ul_allocator *allocator = NULL;
+    OK(ul_device_allocator(device_named(name), &allocator));
+    return allocator;
+}
+
+static void use_the_host(void *inherited)
+{
+    ul_device *host = device_named("host");
+    ul_allocator *allocator = allocator_of("host");
+    char *block;
+    (void)ul_device_synchronize(host);
+    REQUIRE(ul_allocator_check(allocator) == UL_OK);
+    REQUIRE(ul_free(allocator, inherited, NULL) == UL_OK);
+    REQUIRE(ul_alloc(allocator, 3 * UL_MIB, NULL, (void **)&block) == UL_OK);
+    REQUIRE(ul_fill(host, NULL, block, 5, 3 * UL_MIB) == UL_OK);
+    REQUIRE(ul_stream_synchronize(host, NULL) == UL_OK && block[3 * UL_MIB - 1] == 5);
+    REQUIRE(ul_empty_cache(allocator) == UL_OK);
+}
+
+static atomic_bool stopping;
+
+static void *churn(void *unused)
+{
+    ul_device *host = device_named("host");
+    ul_allocator *allocator = allocator_of("host");
+    ul_stream *stream;
+    OK(ul_stream_create(host, &stream));
+    for (uint64_t seed = 0; !stopping;) {
+        void *block;
+        OK(ul_alloc(allocator, roll_size(&seed, 22), stream, &block));
+        OK(ul_fill(host, stream, block, 1, 1));
+        OK(ul_free(allocator, block, ul_stream_default(host)));
+        if (!roll(&seed, 50))
+            OK(ul_empty_cache(allocator));
+    }
+    OK(ul_stream_destroy(stream));
+    return NULL;
+}
+
+static void the_host_works_in_the_child_whatever_other_threads_were_doing(void **state)
+{
+    pthread_t threads[2];
+    void *block;
+    OK(ul_alloc(allocator_of("host"), 100, NULL, &block));
+    for (size_t i = 0; i < UL_COUNT_OF(threads); i++)
+        pthread_create(&threads[i], NULL, churn, NULL);
+    for (int i = 0; i < 40; i++)
+        in_child(use_the_host, block);
+    stopping = true;
+    for (size_t i = 0; i < UL_COUNT_OF(threads); i++)
+        pthread_join(threads[i], NULL);
+    OK(ul_free(allocator_of("host"), block, NULL));
+}
+
+static void hear_of_lost_work(void *unused)
+{
+    REQUIRE(ul_stream_synchronize(device_named("host"), NULL) == UL_ERR_UNSUPPORTED);
+    REQUIRE(strstr(ul_last_error(), "did not run here"));
+    REQUIRE(ul_stream_synchronize(device_named("host"), NULL) == UL_OK);
+    use_the_host(NULL);
+}
+
+static void find_allocator_useless(void *inherited)
+{
+    void *block;
+    REQUIRE(ul_alloc(allocator_of("host"), 1, NULL, &block) == UL_ERR_UNSUPPORTED);
+    REQUIRE(strstr(ul_last_error(), "Synchronise before a fork"));
+    *(char *)inherited = 1;
+    REQUIRE(ul_free(allocator_of("host"), inherited, NULL) == UL_OK);
+}
+
+static sem_t about_to_wait;
+
+static void announce(void)
+{
+    if (gettid() != getpid())
+        sem_post(&about_to_wait);
+}
+
+static void *empty_cache(void *allocator)
+{
+    OK(ul_empty_cache(allocator));
+    return NULL;
+}
+
+static void a_stream_that_is_held_back_hangs_neither_process(void **state)
+{
+    ul_allocator *allocator = allocator_of("host");
+    sem_t gate;
+    pthread_t thread;
+    void *kept, *freed;
+    sem_init(&gate, 0, 0);
+    sem_init(&about_to_wait, 0, 0);
+    OK(ul_empty_cache(allocator));
+    OK(ul_alloc(allocator, 100, NULL, &kept));
+    OK(ul_alloc(allocator, 4 * UL_MIB, NULL, &freed));
+    OK(ul_stream_launch(device_named("host"), NULL, wait_for, &gate));
+    OK(ul_free(allocator, freed, NULL));
+    in_child(hear_of_lost_work, NULL);
+
+    ul_set_wait_hook(announce);
+    pthread_create(&thread, NULL, empty_cache, allocator);
+    wait_for(&about_to_wait);
+    in_child(find_allocator_useless, kept);
+    sem_post(&gate);
+    pthread_join(thread, NULL);
+    ul_set_wait_hook(NULL);
+    OK(ul_free(allocator, kept, NULL));
+}
+
+/* The stand-in ends the process if it is called. */
+static void find_cuda_useless(void *inherited)
+{
+    void *block;
+    ul_usage usage;
+    REQUIRE(ul_alloc(allocator_of("cuda"), 1, NULL, &block) == UL_ERR_UNSUPPORTED);
+    REQUIRE(strstr(ul_last_error(), "cuda:0 cannot be used in a forked process"));
+    REQUIRE(ul_get_usage(allocator_of("cuda"), &usage) == UL_ERR_UNSUPPORTED);
+    REQUIRE(ul_alloc(allocator_of("cuda:1"), 1, NULL, &block) == UL_ERR_UNSUPPORTED);
+    REQUIRE(ul_device_synchronize(device_named("cuda")) == UL_ERR_UNSUPPORTED);
+    REQUIRE(ul_free(allocator_of("cuda"), inherited, NULL) == UL_OK);
+    use_the_host(NULL);
+}
+
+static void an_accelerator_gives_a_clear_error_in_the_child(void **state)
+{
+    void *block;
+    load_standin("cuda/libcuda.so.1");
+    OK(ul_alloc(allocator_of("cuda"), 100, NULL, &block));
+    in_child(find_cuda_useless, block);
+    OK(ul_free(allocator_of("cuda"), block, NULL));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_host_works_in_the_child_whatever_other_threads_were_doing),
+        cmocka_unit_test(a_stream_that_is_held_back_hangs_neither_process),
+        cmocka_unit_test(an_accelerator_gives_a_clear_error_in_the_child),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,71 @@
+"""Every back end in one process: Kunlun's stand-ins are xpu:0 and xpu:1, and Level Zero's follow."""
+
+import gc
+import os
+import threading
+
+import pytest
+
+import drivers
+import ullage
+
+os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+STANDINS = {name: drivers.load(name) for name in drivers.LIBRARIES}
+NAMES = {
+    "host": "host",
+    "opencl": "opencl:0",
+    "cuda": "cuda:1",
+    "kunlun": "xpu:1",
+    "level-zero": "xpu:3",
+}
+
+
+@pytest.fixture(autouse=True)
+def clean_slate():
+    gc.collect()
+    for each in ullage.devices():
+        ullage.synchronize(each)
+        ullage.set_per_process_memory_fraction(1.0, each)
+        ullage.empty_cache(each)
+        for pinned in (False, True):
+            ullage.reset_peak_memory_stats(each, pinned=pinned)
+            ullage.reset_accumulated_memory_stats(each, pinned=pinned)
+    ullage.set_debug_level(0)
+    yield
+    assert [library.standin_collect_misuses() for library in STANDINS.values()] == [0, 0, 0]
+
+
+@pytest.fixture(params=NAMES)
+def device(request):
+    (found,) = (each for each in ullage.devices() if each == NAMES[request.param])
+    assert found.backend == request.param
+    return found
+
+
+@pytest.fixture
+def standins():
+    return STANDINS
+
+
+class Gate:
+    """Holds a stream back until it is opened. Kunlun cannot queue a call, so its queues stop."""
+
+    def __init__(self):
+        self.opened = threading.Event()
+
+    def hold(self, stream):
+        if stream.device.queues_calls:
+            stream.launch(lambda: self.opened.wait(60))
+        else:
+            STANDINS["kunlun"].standin_hold(True)
+
+    def open(self):
+        self.opened.set()
+        STANDINS["kunlun"].standin_hold(False)
+
+
+@pytest.fixture
+def gate():
+    made = Gate()
+    yield made
+    made.open()
