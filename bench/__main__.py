@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import reading, speed, waste
+from bench import calls, devices, reading, speed, waste
 from bench.measure import Programs
 
 
@@ -13,7 +13,7 @@ def main() -> None:
     parser.add_argument("--build", type=Path, default=Path("build"), help="where the programs are")
     parser.add_argument("--histories", type=Path, help="a folder of snapshots to add to `waste`")
     parser.add_argument("--big", type=Path, help="an uncompressed snapshot for `reading`")
-    parser.add_argument("tables", nargs="*", help="speed, flatness, threads, waste, reading (all)")
+    parser.add_argument("tables", nargs="*", help="which tables to print (all)")
     args = parser.parse_args()
 
     programs = Programs(args.build)
@@ -24,9 +24,11 @@ def main() -> None:
         "threads": lambda: speed.threads(programs),
         "waste": lambda: waste.waste(programs, histories),
         "reading": lambda: reading.reading(programs, args.big),
+        "devices": lambda: devices.devices(programs),
+        "calls": lambda: calls.calls(programs),
     }
     for name in set(args.tables) - set(tables):
-        parser.error(f"there is no table called {name}")
+        parser.error(f"there is no table called {name}, only {', '.join(tables)}")
     for name in args.tables or tables:
         tables[name]()
 

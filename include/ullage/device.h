@@ -53,8 +53,9 @@ UL_API ul_status ul_device_get(const char *name, ul_device **out);
 /* Device `index` of one kind, or of all if `kind` is NULL; NULL past the last. */
 UL_API ul_device *ul_device_at(const char *kind, size_t index);
 
-/* Makes it the calling thread's current device, and its current one of that kind. */
-UL_API ul_status ul_device_set_current(ul_device *device);
+/* Makes it the calling thread's current device, and its current one of that kind. NULL goes back to
+ * the default device. *previous, unless NULL, is what was set before: that loads no driver. */
+UL_API ul_status ul_device_set_current(ul_device *device, ul_device **previous);
 
 /* ---- Devices of the caller's own ---- */
 

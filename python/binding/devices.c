@@ -34,9 +34,11 @@ FUNCTION(device_describe)
 
 FUNCTION(device_set_current)
 {
-    ul_device *device;
-    return none_if(PyArg_ParseTuple(arguments, POINTER, INTO(device)) &&
-                   CALL(ul_device_set_current(device)));
+    ul_device *device, *previous;
+    return PyArg_ParseTuple(arguments, POINTER, INTO(device)) &&
+                   CALL(ul_device_set_current(device, &previous))
+               ? PyLong_FromVoidPtr(previous)
+               : NULL;
 }
 
 FUNCTION(device_synchronize)

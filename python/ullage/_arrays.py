@@ -10,7 +10,7 @@ from ullage._debug import operation
 from ullage._devices import Device, DeviceLike, resolve
 from ullage._dtypes import BFLOAT16, DType, from_storage, to_storage
 from ullage._layout import Layout, dense_strides
-from ullage._memory import Block, Memory
+from ullage._memory import Block, Memory, PinnedBlock
 from ullage._streams import Stream, checked
 
 if TYPE_CHECKING:
@@ -174,7 +174,7 @@ class Array:
 def allocate(shape: tuple[int, ...], dtype: DType, device: Device, pinned: bool = False) -> Array:
     size = math.prod(shape) * dtype.itemsize
     with operation("empty", device, f"{size} bytes"):
-        block = Block(device, size, pinned)
+        block = (PinnedBlock if pinned else Block)(device, size)
     return Array(block, Layout(block.owner.pointer, dtype, shape, dense_strides(shape)))
 
 

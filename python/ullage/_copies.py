@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ullage import _core
 from ullage._dtypes import storage_of
 from ullage._layout import Layout
-from ullage._memory import Block, Memory
+from ullage._memory import Memory, PinnedBlock
 from ullage._streams import Stream, refuse_in_capture
 
 if TYPE_CHECKING:
@@ -29,6 +29,8 @@ def download(memory: Memory, layout: Layout) -> NDArray[Any]:
 
     refuse_in_capture("a copy to NumPy")
     stream = Stream._get(memory.device)
+    if memory.pinned:
+        memory.settle()
     if memory.is_on_host:
         stream.synchronize()
         return layout.view(memory).copy()
@@ -55,7 +57,7 @@ def upload(memory: Memory, layout: Layout, stored: NDArray[Any]) -> None:
         dense = np.ascontiguousarray(np.broadcast_to(dense, layout.shape))
         queue(stream, layout.address, dense.ctypes.data, layout.nbytes, TO_DEVICE, wait=True)
     else:
-        staging = Block(memory.device, layout.nbytes, pinned=True)
+        staging = PinnedBlock(memory.device, layout.nbytes)
         np.copyto(layout._replace(address=staging.owner.pointer).view(staging), stored)
         queue(stream, layout.address, staging.owner.pointer, layout.nbytes, TO_DEVICE)
         memory.note_use(stream)

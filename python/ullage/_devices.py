@@ -157,8 +157,7 @@ def scope_of(kind: str | None) -> Scope:
 
 @contextmanager
 def made_current(device: Device) -> Iterator[Device]:
-    before = _core.device_get(device.kind), _core.device_get(None)
-    _core.device_set_current(device._pointer)
+    before = _core.device_get(device.kind), _core.device_set_current(device._pointer)
     try:
         yield device
     finally:

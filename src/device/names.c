@@ -90,13 +90,16 @@ ul_status ul_device_get(const char *name, ul_device **out)
     return *out ? UL_OK : fail_to_find(name, first);
 }
 
-ul_status ul_device_set_current(ul_device *device)
+ul_status ul_device_set_current(ul_device *device, ul_device **previous)
 {
-    if (!device)
-        return ul_fail_null();
-    if (device->close)
+    if (device && device->close)
         return ul_fail(UL_ERR_INVALID_ARGUMENT, "only a shared device can be the current one");
-    const char *kind = device->info.kind;
-    current = current_of_kind[first_of_kind(kind, strlen(kind))->kind_slot] = device;
+    if (previous)
+        *previous = current;
+    current = device;
+    if (device) {
+        const char *kind = device->info.kind;
+        current_of_kind[first_of_kind(kind, strlen(kind))->kind_slot] = device;
+    }
     return UL_OK;
 }

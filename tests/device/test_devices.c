@@ -168,7 +168,7 @@ static void misuse_is_refused_by_name(void **state)
 
     OK(ul_device_open_virtual(UL_GIB, &own));
     assert_int_equal(ul_fill(own, NULL, bytes, 0, 1), UL_ERR_UNSUPPORTED);
-    assert_int_equal(ul_device_set_current(own), UL_ERR_INVALID_ARGUMENT);
+    assert_int_equal(ul_device_set_current(own, NULL), UL_ERR_INVALID_ARGUMENT);
     assert_int_equal(ul_device_allocator(own, &allocator), UL_ERR_INVALID_ARGUMENT);
     ul_device_close(own);
 }

@@ -9,8 +9,8 @@
 
 static const char USAGE[] =
     "usage: run_ops [--policy torch|tight] [--snapshot OUT [--max-events N]] SCRIPT|-\n"
-    "       run_ops [--policy torch|tight] --bench [--threads N] [--own-streams] [--repeat N] "
-    "SCRIPT|-";
+    "       run_ops [--policy torch|tight] --bench [--device NAME] [--threads N] [--own-streams] "
+    "[--repeat N] SCRIPT|-";
 
 void must(ul_status status)
 {
@@ -36,6 +36,8 @@ static uint64_t positive(const char *text)
 
 void run_control(const rig *self, unsigned first_stream, const script_op *op)
 {
+    if (self->is_real && (op->kind == OP_COMPLETE || op->kind == OP_FOREIGN))
+        return; /* A real device has its own say in both. */
     if (op->kind == OP_COMPLETE)
         ul_virtual_complete(self->streams[first_stream + op->stream], op->value);
     else if (op->kind == OP_FOREIGN)
@@ -49,11 +51,15 @@ void run_control(const rig *self, unsigned first_stream, const script_op *op)
 /* Returns whether the run is timed. */
 static bool read_options(int argc, char **argv, rig *self, timing_options *timing)
 {
-    static const struct option OPTIONS[] = {
-        {"policy", required_argument, NULL, 'p'},     {"snapshot", required_argument, NULL, 's'},
-        {"max-events", required_argument, NULL, 'm'}, {"bench", no_argument, NULL, 'b'},
-        {"threads", required_argument, NULL, 't'},    {"own-streams", no_argument, NULL, 'o'},
-        {"repeat", required_argument, NULL, 'r'},     {0}};
+    static const struct option OPTIONS[] = {{"policy", required_argument, NULL, 'p'},
+                                            {"snapshot", required_argument, NULL, 's'},
+                                            {"max-events", required_argument, NULL, 'm'},
+                                            {"bench", no_argument, NULL, 'b'},
+                                            {"threads", required_argument, NULL, 't'},
+                                            {"own-streams", no_argument, NULL, 'o'},
+                                            {"repeat", required_argument, NULL, 'r'},
+                                            {"device", required_argument, NULL, 'd'},
+                                            {0}};
     bool timed = false;
     for (int option; (option = getopt_long(argc, argv, "", OPTIONS, NULL)) != -1;) {
         require(option != '?');
@@ -63,13 +69,15 @@ static bool read_options(int argc, char **argv, rig *self, timing_options *timin
             require(ul_policy_parse(optarg, &self->policy) == UL_OK);
         } else if (option == 's') {
             self->snapshot = optarg;
+        } else if (option == 'd') {
+            must(ul_device_get(optarg, &self->device));
         } else if (option == 'm') {
             self->max_events = positive(optarg);
         } else if (option == 't' || option == 'r') {
             *(option == 't' ? &timing->threads : &timing->repeat) = positive(optarg);
         }
     }
-    require(optind == argc - 1);
+    require(optind == argc - 1 && (timed || !self->device));
     return timed;
 }
 
@@ -90,11 +98,13 @@ int main(int argc, char **argv)
     bool timed = read_options(argc, argv, &self, &timing);
     load(argv[optind], &self.script);
 
-    must(ul_virtual_open(&(ul_virtual_options){.capacity = self.script.capacity,
-                                               .descending = self.script.descending,
-                                               .fresh_addresses = true,
-                                               .manual_events = true},
-                         &self.device));
+    self.is_real = self.device;
+    if (!self.is_real)
+        must(ul_virtual_open(&(ul_virtual_options){.capacity = self.script.capacity,
+                                                   .descending = self.script.descending,
+                                                   .fresh_addresses = true,
+                                                   .manual_events = true},
+                             &self.device));
     must(ul_device_resolve(self.device, &self.streams[0]));
     for (size_t i = 1; i < SCRIPT_STREAMS; i++)
         must(ul_stream_create(self.device, &self.streams[i]));

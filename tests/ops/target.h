@@ -9,6 +9,7 @@
 typedef struct rig {
     script script;
     ul_device *device;
+    bool is_real; /* Not the virtual device. */
     ul_stream *streams[SCRIPT_STREAMS];
     ul_policy policy;
     const char *snapshot; /* Where to save the history; NULL for nowhere. */

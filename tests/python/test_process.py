@@ -15,8 +15,8 @@ def test_counters_start_at_zero_and_reading_them_takes_no_context():
             for name in ("memory_allocated", "memory_reserved"):
                 assert getattr(ullage, name)(device) == getattr(ullage, "max_" + name)(device) == 0
             ullage.reset_max_memory_allocated(device)
-            ullage.empty_cache(device)
             stats = ullage.memory_stats(device)
+            ullage.empty_cache(device)
             assert stats.pop("max_split_size") == -1 and set(stats.values()) == {{0}}
         cuda = ctypes.CDLL("{folder("cuda")}/libcuda.so.1")
         cuda.standin_has_context.restype = ctypes.c_bool
