@@ -63,7 +63,7 @@ DeviceLike: TypeAlias = Device | str | SupportsIndex | _TorchDevice | _PaddlePla
 Scope: TypeAlias = tuple[bytes | None, dict[object, int], Callable[[Any], int]]
 
 
-class _NoSuchIndex(DeviceError, AssertionError):
+class DeviceIndexError(DeviceError, AssertionError):
     """Paddle asserts that an index is in range, so its callers may catch that."""
 
 
@@ -129,8 +129,9 @@ def resolve(device: DeviceLike, kind: str | None = None) -> Device:
     try:
         return _at(_core.device_get(name))
     except DeviceError as error:
-        if re.fullmatch(r"[^:]+:-?\d+", name):
-            raise _NoSuchIndex(*error.args) from None
+        indexed = re.fullmatch(r"([^:]+):-?\d+", name)
+        if indexed and (kind or of_kind(indexed[1])):
+            raise DeviceIndexError(*error.args) from None
         raise
 
 
