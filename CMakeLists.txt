@@ -42,9 +42,16 @@ find_package(ZLIB)
 
 # The runtime library needs only libc and threads.
 file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS src/base/*.c src/device/*.c src/pack/*.c
-     src/alloc/*.c)
+     src/alloc/*.c src/attention/*.c)
 list(APPEND runtime_sources ${PROJECT_SOURCE_DIR}/src/formats/snapshot_words.c
      ${PROJECT_SOURCE_DIR}/src/formats/snapshot_write.c)
+# Attention picks one of these at run time.
+set(vector src/attention/host/vector)
+set_source_files_properties(${vector}/portable.c PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  set_source_files_properties(${vector}/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+  set_source_files_properties(${vector}/avx512.c PROPERTIES COMPILE_OPTIONS "-mavx512f;-mavx512dq")
+endif()
 add_library(ullage_objects OBJECT ${runtime_sources})
 add_library(ullage_shared SHARED $<TARGET_OBJECTS:ullage_objects>)
 add_library(ullage_static STATIC $<TARGET_OBJECTS:ullage_objects>)

@@ -1,0 +1,147 @@
+/* The source of every ul_vector_ops, which is VECTOR_OPS. Each instruction set's file includes it
+ * once; lanes.h and product.h say what that file supplies. */
+#ifndef UL_ATTENTION_HOST_VECTOR_CODE_H
+#define UL_ATTENTION_HOST_VECTOR_CODE_H
+
+#include "attention/dropout.h"
+#include "attention/host/vector/lines.h"
+#include "attention/host/vector/product.h"
+
+#define MINUS_INFINITY vec_splat(-__builtin_inff())
+
+static void scale(float *row, float factor, int64_t width)
+{
+    for (int64_t i = 0; i < width; i += LANES)
+        vec_store(row + i, vec_load(row + i) * factor);
+}
+
+static void add(float *row, const float *other, int64_t width)
+{
+    for (int64_t i = 0; i < width; i += LANES)
+        vec_store(row + i, vec_load(row + i) + vec_load(other + i));
+}
+
+static float dot(const float *row, const float *other, int64_t width)
+{
+    vec sums = {0};
+    for (int64_t i = 0; i < width; i += LANES)
+        sums = vec_fma(vec_load(row + i), vec_load(other + i), sums);
+    for (int count = LANES; count > 1; count /= 2) {
+        vec low, high;
+        vec_zip(sums, sums, &low, &high);
+        sums = low + high;
+    }
+    return sums[0];
+}
+
+UL_INLINE void mask_vector(float *scores, int64_t first, ul_span visible)
+{
+    static const int32_t LANE_NUMBERS[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    ivec columns = (ivec)vec_load(LANE_NUMBERS) + (int32_t)first;
+    ivec seen = (columns >= (int32_t)visible.begin) & (columns < (int32_t)visible.end);
+    vec_store(scores + first, vec_select(seen, vec_load(scores + first), MINUS_INFINITY));
+}
+
+static void mask(float *scores, ul_span visible, int64_t width)
+{
+    for (int64_t i = 0; i < visible.begin; i += LANES)
+        mask_vector(scores, i, visible);
+    for (int64_t i = visible.end & -LANES; i < width; i += LANES)
+        mask_vector(scores, i, visible);
+}
+
+static void drop(float *row, const ul_attention_job *job, uint64_t row_state, int64_t key,
+                 int64_t width)
+{
+    const uint32_t drop_below = job->drop_below;
+    const float keep_scale = job->keep_scale;
+    for (int64_t i = 0; i < width; i += LANES) {
+        uint32_t draws[LANES]; /* Compilers make one vector of this loop. */
+        for (uint32_t lane = 0; lane < LANES; lane++)
+            draws[lane] = ul_dropout_draw(row_state, (uint32_t)(key + i) + lane);
+        ivec dropped = (uvec)vec_load(draws) < drop_below;
+        vec_store(row + i, vec_select(dropped, (vec){0}, vec_load(row + i) * keep_scale));
+    }
+}
+
+UL_INLINE vec lane_maxima(const float *scores, int64_t width)
+{
+    /* Pairs halve the chain of dependent steps. An odd vector out is the first. */
+    vec maxima = vec_load(scores);
+    for (int64_t i = width & LANES; i < width; i += (int64_t)2 * LANES)
+        maxima = vec_max(maxima, vec_max(vec_load(scores + i), vec_load(scores + i + LANES)));
+    return maxima;
+}
+
+/* Returns the sum of the weights in each lane. */
+UL_INLINE vec weigh_row(float *scores, float peak, int64_t width)
+{
+    vec sums = {0};
+    for (int64_t i = 0; i < width; i += LANES) {
+        vec weights = vec_exp(vec_load(scores + i) - peak);
+        vec_store(scores + i, weights);
+        sums += weights;
+    }
+    return sums;
+}
+
+static void exponentiate(float *row, float peak, int64_t width)
+{
+    weigh_row(row, peak, width);
+}
+
+/* Up to LANES rows from `first`, so that one vector holds the peak or the total of each. */
+UL_INLINE void weigh_group(ul_matrix scores, ul_softmax softmax, int64_t first, int64_t rows,
+                           int64_t width)
+{
+    float *peaks = softmax.peaks + first, *totals = softmax.totals + first;
+    vec partial[LANES];
+    for (int r = 0; r < LANES; r++)
+        partial[r] = r < rows ? lane_maxima(ul_row_of(scores, first + r), width) : MINUS_INFINITY;
+    vec before = vec_load(peaks), after = vec_max(before, vec_fold(partial, true));
+    vec decay = vec_exp(before - after);
+    vec_store(peaks, after);
+
+    for (int r = 0; r < LANES; r++)
+        partial[r] = r < rows ? weigh_row(ul_row_of(scores, first + r), peaks[r], width) : (vec){0};
+    vec_store(totals, vec_fma(vec_load(totals), decay, vec_fold(partial, false)));
+    for (int r = 0; r < rows; r++)
+        scale(ul_row_of(softmax.sums, first + r), decay[r], softmax.sums_width);
+}
+
+static void weigh(ul_matrix scores, const ul_softmax *softmax, int64_t rows, int64_t width)
+{
+    for (int64_t first = 0; first < rows; first += LANES)
+        weigh_group(scores, *softmax, first, ul_least(LANES, rows - first), width);
+}
+
+static void differentiate(ul_matrix scores, ul_matrix gradients, const float *peaks,
+                          const float *means, int64_t rows, int64_t width)
+{
+    for (int64_t r = 0; r < rows; r++) {
+        float *score = ul_row_of(scores, r), *gradient = ul_row_of(gradients, r);
+        const float peak = peaks[r], mean = means[r];
+        for (int64_t i = 0; i < width; i += LANES) {
+            vec weights = vec_exp(vec_load(score + i) - peak);
+            vec_store(score + i, weights);
+            vec_store(gradient + i, weights * (vec_load(gradient + i) - mean));
+        }
+    }
+}
+
+const ul_vector_ops VECTOR_OPS = {
+    .read = read_line,
+    .write = write_line,
+    .transpose = transpose,
+    .scale = scale,
+    .add = add,
+    .dot = dot,
+    .exponentiate = exponentiate,
+    .multiply = multiply,
+    .mask = mask,
+    .drop = drop,
+    .weigh = weigh,
+    .differentiate = differentiate,
+};
+
+#endif
