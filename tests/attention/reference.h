@@ -11,7 +11,12 @@
 #include "attention/dropout.h"
 #include "attention/job.h"
 
-#define FLOAT32_ULP 0x1p-23
+/* What float32 may lose in a sum, relative to the sum of the terms' magnitudes. Equal terms, as in
+ * a broadcast tensor, all round the same way; but a kernel adds up long sums in tiles. */
+static inline double sum_error(int64_t terms)
+{
+    return 0x1p-23 * (4 + fmin((double)terms, 256) / 8);
+}
 
 typedef struct number_format {
     size_t size;
@@ -183,7 +188,7 @@ static inline double weigh_row(const ul_attention_job *job, const dense_inputs *
         total += row->weights[j] = peak == -INFINITY ? 0 : exp(row->weights[j] - peak);
     for (int64_t j = row->first_key; total > 0 && j < row->end_key; j++)
         row->weights[j] /= total;
-    row->error = FLOAT32_ULP * (16 + 3 * largest);
+    row->error = sum_error(size) * (3 + largest) + sum_error(job->key_length);
     return peak + log(total);
 }
 
@@ -229,7 +234,7 @@ static inline void backward_row(const ul_attention_job *job, const dense_inputs 
         double grad_weight = keep * dot_product(gradient, in->value + key * size, size, &magnitude);
         double grad_score = weight * (grad_weight - mean);
         double error = fabs(grad_score) * row->error +
-                       weight * (keep * magnitude + mean_magnitude) * 8 * FLOAT32_ULP;
+                       weight * (keep * magnitude + mean_magnitude) * sum_error(size);
         add_row(&want->grad_value, key, in->grad_output, row->place, weight * keep,
                 weight * keep * row->error);
         add_row(&want->grad_key, key, in->query, row->place, grad_score * scale,
