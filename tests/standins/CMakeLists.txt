@@ -19,6 +19,7 @@ file(GLOB level_zero_sources CONFIGURE_DEPENDS level_zero/*.c)
 
 add_standin(standin_cuda cuda libcuda.so.1 ${cuda_sources} ${machine})
 target_include_directories(standin_cuda SYSTEM PRIVATE ${ULLAGE_CUDA_INCLUDE})
+target_link_libraries(standin_cuda PRIVATE m)
 
 add_standin(standin_level_zero level-zero libze_loader.so.1 ${level_zero_sources} ${machine})
 add_standin(standin_level_zero_older level-zero-older libze_loader.so.1 ${level_zero_sources}

@@ -10,6 +10,8 @@ enum {
     UL_CU_NOT_READY = 600,
     UL_CU_CAPTURE_IMPLICIT = 906,
 
+    UL_CU_CAPABILITY_MAJOR = 75,
+    UL_CU_CAPABILITY_MINOR = 76,
     UL_CU_HAS_VIRTUAL_MEMORY = 102,
     UL_CU_PINNED_ALLOCATION = 1,
     UL_CU_DEVICE_LOCATION = 1,
@@ -72,6 +74,10 @@ typedef struct ul_cu_access {
     X(int, cuStreamSynchronize, (void *)) \
     X(int, cuStreamWaitEvent, (void *, void *, unsigned)) \
     X(int, cuLaunchHostFunc, (void *, void (*)(void *), void *)) \
+    X(int, cuModuleLoadData, (void **, const void *)) \
+    X(int, cuModuleUnload, (void *)) \
+    X(int, cuModuleGetFunction, (void **, void *, const char *)) \
+    X(int, cuLaunchKernel, (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **, void **)) \
     X(int, cuEventCreate, (void **, unsigned)) \
     X(int, cuEventDestroy_v2, (void *)) \
     X(int, cuEventRecord, (void *, void *)) \

@@ -85,7 +85,7 @@ ul_status ul_cuda_describe(unsigned index, ul_device_info *info)
 
 ul_status ul_cuda_open(unsigned index, void **self)
 {
-    ul_cuda_device *device = malloc(sizeof *device);
+    ul_cuda_device *device = calloc(1, sizeof *device);
     if (!device)
         return ul_fail_host_memory();
     ul_status status = WITHOUT_CONTEXT(cuDeviceGet, &device->handle, (int)index);

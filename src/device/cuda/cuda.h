@@ -8,6 +8,7 @@
 typedef struct ul_cuda_device {
     int handle;
     void *context;
+    void *_Atomic attention; /* Its ul_gpu_program, from the first use on. */
 } ul_cuda_device;
 
 extern ul_cuda_api ul_cu;

@@ -14,6 +14,7 @@ enum {
     UL_CL_TYPE_GPU = 4,
     UL_CL_TYPE_ACCELERATOR = 8,
     UL_CL_DEVICE_TYPE = 0x1000,
+    UL_CL_DEVICE_GROUP_SIZE = 0x1004,
     UL_CL_DEVICE_MAX_ALLOCATION = 0x1010,
     UL_CL_DEVICE_GLOBAL_MEMORY = 0x101F,
     UL_CL_DEVICE_NAME = 0x102B,
@@ -21,6 +22,8 @@ enum {
     UL_CL_QUEUE_CONTEXT = 0x1090,
     UL_CL_QUEUE_PROPERTIES = 0x1093,
     UL_CL_QUEUE_OUT_OF_ORDER = 1,
+    UL_CL_BUILD_LOG = 0x1183,
+    UL_CL_KERNEL_GROUP_SIZE = 0x11B0,
     UL_CL_EVENT_STATUS = 0x11D3,
     UL_CL_MEMORY_READ_WRITE = 1,
     UL_CL_MEMORY_ON_HOST = 16,
@@ -51,6 +54,15 @@ enum {
     X(int, clEnqueueReadBuffer, (void *, void *, uint32_t, size_t, size_t, void *, UL_CL_ORDER)) \
     X(int, clEnqueueCopyBuffer, (void *, void *, void *, size_t, size_t, size_t, UL_CL_ORDER)) \
     X(int, clEnqueueFillBuffer, (void *, void *, const void *, size_t, size_t, size_t, UL_CL_ORDER)) \
+    X(void *, clCreateProgramWithSource, (void *, uint32_t, const char **, const size_t *, int *)) \
+    X(int, clBuildProgram, (void *, uint32_t, void *const *, const char *, void *, void *)) \
+    X(int, clGetProgramBuildInfo, (void *, void *, uint32_t, size_t, void *, size_t *)) \
+    X(int, clReleaseProgram, (void *)) \
+    X(void *, clCreateKernel, (void *, const char *, int *)) \
+    X(int, clGetKernelWorkGroupInfo, (void *, void *, uint32_t, size_t, void *, size_t *)) \
+    X(int, clSetKernelArg, (void *, uint32_t, size_t, const void *)) \
+    X(int, clReleaseKernel, (void *)) \
+    X(int, clEnqueueNDRangeKernel, (void *, void *, uint32_t, const size_t *, const size_t *, const size_t *, UL_CL_ORDER)) \
     X(int, clEnqueueMarkerWithWaitList, (void *, UL_CL_ORDER)) \
     X(int, clEnqueueBarrierWithWaitList, (void *, UL_CL_ORDER)) \
     X(void *, clCreateUserEvent, (void *, int *)) \
@@ -64,6 +76,7 @@ enum {
 #define UL_OPENCL_SVM_FUNCTIONS(X) \
     X(void *, clSVMAlloc, (void *, uint64_t, size_t, uint32_t)) \
     X(void, clSVMFree, (void *, void *)) \
+    X(int, clSetKernelArgSVMPointer, (void *, uint32_t, const void *)) \
     X(int, clEnqueueSVMMemcpy, (void *, uint32_t, void *, const void *, size_t, UL_CL_ORDER)) \
     X(int, clEnqueueSVMMemFill, (void *, void *, const void *, size_t, size_t, UL_CL_ORDER))
 /* clang-format on */

@@ -76,9 +76,19 @@ CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice dev)
     return CUDA_SUCCESS;
 }
 
+uint64_t capability(void)
+{
+    return machine_setting("STANDIN_CAPABILITY", 86);
+}
+
 CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
 {
     ENTER_DEVICE(dev);
+    bool major = attrib == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
+    if (major || attrib == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) {
+        *pi = (int)(major ? capability() / 10 : capability() % 10);
+        return CUDA_SUCCESS;
+    }
     REQUIRE(attrib == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
             CUDA_ERROR_INVALID_VALUE);
     *pi = machine_setting("STANDIN_GRANULARITY_MIB", 2) != 0;

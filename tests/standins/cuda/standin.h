@@ -10,7 +10,7 @@
 
 #include "../machine.h"
 
-enum { CONTEXT = 0xc7c7, STREAM, EVENT, GRAPH, EXECUTABLE };
+enum { CONTEXT = 0xc7c7, STREAM, EVENT, GRAPH, EXECUTABLE, MODULE, ENTRY };
 
 struct CUstream_st {
     machine_queue queue;
@@ -26,6 +26,9 @@ struct CUctx_st {
 
 /* The calling thread's, or NULL. */
 CUcontext current_context(void);
+
+/* Such as 86 for compute capability 8.6. */
+uint64_t capability(void);
 
 /* Whether a capture forbids this thread to allocate or wait now. It is then spoilt. */
 bool is_forbidden_by_capture(void);

@@ -1,0 +1,49 @@
+/* Turning a job into launches of the kernels in kernels/, for any back end that runs them. */
+#ifndef UL_ATTENTION_GPU_LAUNCHES_H
+#define UL_ATTENTION_GPU_LAUNCHES_H
+
+#include "attention/gpu/arguments.h"
+#include "device/device.h"
+
+typedef enum ul_gpu_kernel {
+    UL_GPU_STORE_CHUNK,
+    UL_GPU_FORWARD,
+    UL_GPU_NOTE_ROWS,
+    UL_GPU_QUERY_GRADIENT,
+    UL_GPU_KEY_GRADIENT,
+    UL_GPU_KERNELS
+} ul_gpu_kernel;
+
+extern const char *const ul_gpu_kernel_names[UL_GPU_KERNELS];
+
+/* One row of work-groups. The kernel's arguments are some pointers, and then one struct. */
+typedef struct ul_gpu_launch {
+    ul_gpu_kernel kernel;
+    uint32_t groups, threads; /* The second is for each group. */
+    uint32_t pointer_count;
+    void **pointers; /* Buffers, on a device that has them. */
+    void *values;
+    size_t values_size;
+} ul_gpu_launch;
+
+/* The kernels as built for one device. It lasts as long as the process, like the device. */
+typedef struct ul_gpu_program {
+    void *kernels[UL_GPU_KERNELS];
+    uint32_t lanes;
+    uint32_t most_groups; /* In one launch. */
+    pthread_mutex_t lock; /* Held while the program is built, and around submit(). */
+} ul_gpu_program;
+
+typedef struct ul_gpu_driver {
+    /* Sets the kernels, and only on success the lanes. After a failure the next job tries again. */
+    ul_status (*build)(void *backend, ul_gpu_program *program);
+    ul_status (*submit)(void *backend, void *stream, void *kernel, const ul_gpu_launch *launch);
+} ul_gpu_driver;
+
+/* These two are a ul_attention_kernel. `cache` is the device's place for its program, and starts as
+ * NULL. After a failure, some of the job may have been queued. */
+uint64_t ul_gpu_workspace(const ul_attention_job *job);
+ul_status ul_gpu_run(const ul_gpu_driver *driver, void *_Atomic *cache, ul_stream *stream,
+                     const ul_attention_job *job, void *workspace);
+
+#endif
