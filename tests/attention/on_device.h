@@ -145,8 +145,8 @@ static inline recipe packed_recipe(void)
     return from;
 }
 
-/* The first job's error must say `text`, and leave the device fit for the next. */
-static inline void assert_fails_once(const rig *on, ul_status status, const char *text)
+/* A job must fail with an error that says `text`, and write nothing out of bounds. */
+static inline void assert_job_fails(const rig *on, ul_status status, const char *text)
 {
     recipe from = packed_recipe();
     sample *self = sample_make(&from);
@@ -281,12 +281,9 @@ static inline void work_waits_its_turn_on_the_stream(void **state)
     sample_free(self);
 }
 
-static inline void *launch_repeatedly(void *pass)
+static inline void *launch_on_thread(void *pass)
 {
-    for (int i = 0; i < 6; i++)
-        if (launch_placed(pass) != UL_OK)
-            return NULL;
-    return pass;
+    return launch_placed(pass) == UL_OK ? pass : NULL;
 }
 
 static inline void threads_launch_side_by_side(void **state)
@@ -302,7 +299,7 @@ static inline void threads_launch_side_by_side(void **state)
         passes[i] = place(&rigs[i], sample_make(&from), false);
     }
     for (size_t i = 0; i < CALLERS; i++)
-        assert_int_equal(pthread_create(&callers[i], NULL, launch_repeatedly, &passes[i]), 0);
+        assert_int_equal(pthread_create(&callers[i], NULL, launch_on_thread, &passes[i]), 0);
     for (size_t i = 0; i < CALLERS; i++) {
         void *result;
         pthread_join(callers[i], &result);

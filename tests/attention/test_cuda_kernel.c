@@ -1,6 +1,5 @@
 /* CUDA's way to the GPU kernels, on the stand-in driver. It checks real PTX and real cubins, but
- * what it runs is the kernels' source compiled as C. Each test that loads code takes a new device.
- */
+ * what it runs is the kernels' source compiled as C. A test of a first job takes a new device. */
 #include "attention/cuda/module.h"
 #include "attention/gpu/texts.h"
 #include "attention/on_device.h"
@@ -140,13 +139,15 @@ static void offsets_have_64_bits(void **state)
                UL_DEVICE_TO_DEVICE));
     collect(&pass);
     assert_matches(self);
+    ops->free(first.device->backend, address, sizeof(float));
+    ops->range_release(first.device->backend, gap, 32 * UL_GIB);
     sample_free(self);
 }
 
 static void assert_survives(const rig *on, const char *call, int skip, int code, ul_status status)
 {
     driver.standin_fail(call, skip, code);
-    assert_fails_once(on, status, call);
+    assert_job_fails(on, status, call);
     assert_true(driver.standin_disarm());
 }
 

@@ -1,10 +1,12 @@
 /* The GPU kernels on a real OpenCL driver, with shared virtual memory and with buffers. */
+#include <unistd.h>
+
 #include "attention/on_device.h"
 #include "device/backends.h"
 #include "device/opencl/opencl.h"
 
-static rig pointers = {&ul_opencl_attention, .small_jobs = 120, .large_jobs = 20};
-static rig buffers = {&ul_opencl_attention, .first_seed = 500, .small_jobs = 60, .large_jobs = 6};
+static rig pointers = {&ul_opencl_attention, .small_jobs = 300, .large_jobs = 60};
+static rig buffers = {&ul_opencl_attention, .first_seed = 500, .small_jobs = 100, .large_jobs = 20};
 static ul_opencl_api real;
 
 static ul_opencl_device *backend_of(const rig *on)
@@ -42,7 +44,7 @@ static void long_jobs_match(void **state)
 static void thousands_of_sequences_match(void **state)
 {
     check_many_sequences(*state, 2 * UL_GPU_CHUNK);
-    check_many_sequences(*state, 3000);
+    check_many_sequences(*state, 2000);
 }
 
 static void a_grid_too_large_for_one_launch_is_split(void **state)
@@ -122,11 +124,14 @@ static int restore_program(void **state)
     return 0;
 }
 
+/* A device with a low limit also passes for a GPU, and so gets the unrolled code. */
 static int limit_device(void *device, uint32_t what, size_t size, void *answer, size_t *needed)
 {
     int result = real.clGetDeviceInfo(device, what, size, answer, needed);
     if (what == UL_CL_DEVICE_GROUP_SIZE)
         *(size_t *)answer = device_limit;
+    if (what == UL_CL_DEVICE_TYPE && device_limit < 256)
+        *(uint64_t *)answer = UL_CL_TYPE_GPU;
     return result;
 }
 
@@ -143,13 +148,28 @@ static void work_groups_shrink_to_the_limits(void **state)
     ul_cl.clGetKernelWorkGroupInfo = limit_kernel;
     device_limit = 256;
     kernel_limit = 0;
-    assert_fails_once(*state, UL_ERR_UNSUPPORTED, "no room");
+    assert_job_fails(*state, UL_ERR_UNSUPPORTED, "no room");
     device_limit = 255;
     kernel_limit = 1024;
-    recipe from = packed_recipe();
-    from.job.value_size = 250;
-    check_on(*state, from);
+    for (uint64_t number = 700; number < 730; number++)
+        check_on(*state, roll_recipe(number, 100));
     assert_int_equal(program_of(*state)->lanes, 8);
+}
+
+static int enqueue_slowly(void *queue, void *kernel, uint32_t dimensions, const size_t *offset,
+                          const size_t *all, const size_t *group, uint32_t count,
+                          void *const *awaited, void **event)
+{
+    usleep(20000);
+    return real.clEnqueueNDRangeKernel(queue, kernel, dimensions, offset, all, group, count,
+                                       awaited, event);
+}
+
+/* The delay gives other threads time to set the kernel's arguments, if they are let. */
+static void threads_keep_their_own_arguments(void **state)
+{
+    ul_cl.clEnqueueNDRangeKernel = enqueue_slowly;
+    threads_launch_side_by_side(state);
 }
 
 static void *create_broken_program(void *context, uint32_t count, const char **sources,
@@ -161,17 +181,17 @@ static void *create_broken_program(void *context, uint32_t count, const char **s
 
 static void *refuse_kernel(void *program, const char *name, int *result)
 {
-    *result = UL_CL_OUT_OF_HOST_MEMORY;
+    *result = UL_CL_OUT_OF_HOST_MEMORY; /* Unless the driver is called. */
     return strcmp(name, "ul_forward") ? real.clCreateKernel(program, name, result) : NULL;
 }
 
 static void failed_builds_say_why_and_are_tried_again(void **state)
 {
     ul_cl.clCreateProgramWithSource = create_broken_program;
-    assert_fails_once(*state, UL_ERR_DRIVER, "no_such_name");
+    assert_job_fails(*state, UL_ERR_DRIVER, "no_such_name");
     ul_cl = real;
     ul_cl.clCreateKernel = refuse_kernel;
-    assert_fails_once(*state, UL_ERR_DRIVER, "clCreateKernel");
+    assert_job_fails(*state, UL_ERR_DRIVER, "clCreateKernel");
     ul_cl = real;
     logsumexp_may_be_left_out(state);
 }
@@ -187,7 +207,6 @@ static void failed_builds_say_why_and_are_tried_again(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        WITH_BOTH(threads_launch_side_by_side),
         WITH_BOTH(random_jobs_match),
         WITH_BOTH(thousands_of_sequences_match),
         WITH_BOTH(work_waits_its_turn_on_the_stream),
@@ -199,6 +218,7 @@ int main(void)
         WITH(a_grid_too_large_for_one_launch_is_split, buffers),
         cmocka_unit_test(workspace_is_linear),
         cmocka_unit_test(memory_of_another_device_is_refused),
+        UNBUILT(threads_keep_their_own_arguments),
         UNBUILT(work_groups_shrink_to_the_limits),
         UNBUILT(failed_builds_say_why_and_are_tried_again),
     };

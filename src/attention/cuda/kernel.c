@@ -24,14 +24,15 @@ static ul_status build(void *backend, ul_gpu_program *program)
     return status;
 }
 
-static ul_status submit(void *backend, void *stream, void *kernel, const ul_gpu_launch *launch)
+static ul_status submit(void *backend, void *stream, ul_gpu_program *program,
+                        const ul_gpu_launch *launch)
 {
     void *arguments[UL_GPU_POINTERS + 1];
     for (uint32_t i = 0; i < launch->pointer_count; i++)
         arguments[i] = &launch->pointers[i];
     arguments[launch->pointer_count] = launch->values;
-    return UL_CU(backend, cuLaunchKernel, kernel, launch->groups, 1, 1, launch->threads, 1, 1, 0,
-                 stream, arguments, NULL);
+    return UL_CU(backend, cuLaunchKernel, program->kernels[launch->kernel], launch->groups, 1, 1,
+                 launch->threads, 1, 1, 0, stream, arguments, NULL);
 }
 
 static ul_status launch_job(ul_stream *stream, const ul_attention_job *job, void *workspace)

@@ -121,13 +121,10 @@ static ul_status bind_memory(dispatch *self, void *workspace)
 
 static ul_status submit(const dispatch *self, ul_gpu_launch launch)
 {
-    ul_gpu_program *program = self->program;
-    launch.threads = program->lanes * program->lanes;
-    pthread_mutex_lock(&program->lock);
-    ul_status status = self->driver->submit(self->stream->device->backend, self->stream->native,
-                                            program->kernels[launch.kernel], &launch);
-    pthread_mutex_unlock(&program->lock);
-    return ul_stream_note_work(self->stream, status);
+    ul_stream *stream = self->stream;
+    launch.threads = self->program->lanes * self->program->lanes;
+    return ul_stream_note_work(stream, self->driver->submit(stream->device->backend, stream->native,
+                                                            self->program, &launch));
 }
 
 /* Puts a list `offset` bytes into the workspace. */

@@ -31,13 +31,14 @@ typedef struct ul_gpu_program {
     void *kernels[UL_GPU_KERNELS];
     uint32_t lanes;
     uint32_t most_groups; /* In one launch. */
-    pthread_mutex_t lock; /* Held while the program is built, and around submit(). */
+    pthread_mutex_t lock; /* Held while the program is built; submit() may take it too. */
 } ul_gpu_program;
 
 typedef struct ul_gpu_driver {
     /* Sets the kernels, and only on success the lanes. After a failure the next job tries again. */
     ul_status (*build)(void *backend, ul_gpu_program *program);
-    ul_status (*submit)(void *backend, void *stream, void *kernel, const ul_gpu_launch *launch);
+    ul_status (*submit)(void *backend, void *stream, ul_gpu_program *program,
+                        const ul_gpu_launch *launch);
 } ul_gpu_driver;
 
 /* These two are a ul_attention_kernel. `cache` is the device's place for its program, and starts as

@@ -7,6 +7,11 @@
 #include "attention/gpu/texts.h"
 #include "device/opencl/opencl.h"
 
+#define MOST_DIMENSIONS 16
+
+#define ASK(device, what, answer)                                                                  \
+    UL_CL(clGetDeviceInfo, (device)->handle, what, sizeof(answer), &(answer), NULL)
+
 /* OpenCL gives the whole log or none; the message keeps its start. */
 static ul_status fail_with_log(const ul_opencl_device *device, void *built)
 {
@@ -48,11 +53,14 @@ static ul_status compile(const ul_opencl_device *device, size_t lanes, void **ke
                          size_t *most_threads)
 {
     const char *source = ul_opencl_source;
+    uint64_t type;
     int result;
+    UL_TRY(ASK(device, UL_CL_DEVICE_TYPE, type));
     void *built = ul_cl.clCreateProgramWithSource(device->context, 1, &source, NULL, &result);
     UL_TRY(ul_opencl_check("clCreateProgramWithSource", result));
     char options[64]; /* Without -w, some drivers print a count of warnings. */
-    snprintf(options, sizeof options, "-cl-std=CL1.2 -w -DLANES=%zu", lanes);
+    snprintf(options, sizeof options, "-cl-std=CL1.2 -w -DLANES=%zu -DON_PROCESSOR=%d", lanes,
+             (type & UL_CL_TYPE_CPU) != 0);
     ul_status status = UL_CL(clBuildProgram, built, 1, &device->handle, options, NULL, NULL);
     status = status == UL_OK ? create_kernels(device, built, kernels, most_threads)
                              : fail_with_log(device, built);
@@ -64,9 +72,10 @@ static ul_status compile(const ul_opencl_device *device, size_t lanes, void **ke
 static ul_status build(void *backend, ul_gpu_program *program)
 {
     const ul_opencl_device *device = backend;
-    size_t most_threads;
-    UL_TRY(UL_CL(clGetDeviceInfo, device->handle, UL_CL_DEVICE_GROUP_SIZE, sizeof most_threads,
-                 &most_threads, NULL));
+    size_t most_threads, by_dimension[MOST_DIMENSIONS];
+    UL_TRY(ASK(device, UL_CL_DEVICE_GROUP_SIZE, most_threads));
+    UL_TRY(ASK(device, UL_CL_DEVICE_GROUP_SIDES, by_dimension));
+    most_threads = ul_min(most_threads, by_dimension[0]);
     for (size_t lanes = UL_GPU_LANES; lanes; lanes /= 2) {
         if (lanes * lanes > most_threads)
             continue;
@@ -81,9 +90,9 @@ static ul_status build(void *backend, ul_gpu_program *program)
     return ul_fail(UL_ERR_UNSUPPORTED, "the device has no room for the attention kernels");
 }
 
-static ul_status submit(void *backend, void *stream, void *kernel, const ul_gpu_launch *launch)
+static ul_status enqueue(const ul_opencl_device *device, void *stream, void *kernel,
+                         const ul_gpu_launch *launch)
 {
-    const ul_opencl_device *device = backend;
     for (uint32_t i = 0; i < launch->pointer_count; i++)
         UL_TRY(device->svm
                    ? UL_CL(clSetKernelArgSVMPointer, kernel, i, launch->pointers[i])
@@ -92,6 +101,16 @@ static ul_status submit(void *backend, void *stream, void *kernel, const ul_gpu_
         UL_CL(clSetKernelArg, kernel, launch->pointer_count, launch->values_size, launch->values));
     const size_t threads = launch->threads, all = threads * launch->groups;
     return UL_CL_QUEUE(clEnqueueNDRangeKernel, stream, kernel, 1, NULL, &all, &threads);
+}
+
+/* A cl_kernel holds its arguments from when they are set until it is queued. */
+static ul_status submit(void *backend, void *stream, ul_gpu_program *program,
+                        const ul_gpu_launch *launch)
+{
+    pthread_mutex_lock(&program->lock);
+    ul_status status = enqueue(backend, stream, program->kernels[launch->kernel], launch);
+    pthread_mutex_unlock(&program->lock);
+    return status;
 }
 
 static ul_status launch_job(ul_stream *stream, const ul_attention_job *job, void *workspace)

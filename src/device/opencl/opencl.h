@@ -22,7 +22,7 @@ typedef struct ul_opencl_device {
     void *handle, *context;
     void *service; /* A queue for mapping and migrating, which no user's work holds up. */
     bool svm;
-    void *_Atomic attention; /* Its ul_gpu_program, from the first use on. */
+    void *_Atomic attention;            /* Its ul_gpu_program, from the first use on. */
     pthread_mutex_t lock;               /* Guards the rest, and every event's recording. */
     UL_ARRAY(ul_opencl_buffer) buffers; /* In address order. */
     uint64_t next_address;

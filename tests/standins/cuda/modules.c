@@ -169,3 +169,11 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
         watcher(kernel->name, named, f->module->from_ptx);
     return submit(hStream, (machine_command){.function = run_kernel, .argument = call});
 }
+
+/* NVRTC asks the driver for a private interface to its cache. The stand-in has none. */
+CUresult cuGetExportTable(const void **ppExportTable, const CUuuid *pExportTableId)
+{
+    static const size_t EMPTY_TABLE = sizeof EMPTY_TABLE; /* Each begins with its size. */
+    *ppExportTable = &EMPTY_TABLE;
+    return CUDA_SUCCESS;
+}

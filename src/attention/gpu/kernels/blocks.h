@@ -106,8 +106,8 @@ FUNCTION void place_block(const ul_gpu_job *job, block *self, bool owns_keys)
 
     uint32_t sequence = find_sequence(job, self, slot, owns_keys);
     span queries = rows_of(job, self, sequence, false), keys = rows_of(job, self, sequence, true);
-    int64_t diagonal = job->bottom_right ? (int64_t)keys.end - queries.end
-                                         : (int64_t)keys.begin - queries.begin;
+    int64_t diagonal =
+        job->bottom_right ? (int64_t)keys.end - queries.end : (int64_t)keys.begin - queries.begin;
     self->lowest = diagonal - job->left;
     self->highest = diagonal + job->right;
 

@@ -1,6 +1,9 @@
 /* What a work-group computes together, through its local memory. All its threads must make the same
  * calls. Operands pass through in slices that are LANES deep, so the memory that is needed does not
- * depend on the head size: 25,344 bytes with 16 lanes. */
+ * depend on the head size: 25,344 bytes with 16 lanes.
+ *
+ * Loops around barriers run at least once, on zeros if need be. PoCL copies all the code that
+ * follows a barrier which may be skipped, and then takes three times as long to compile. */
 #ifndef UL_ATTENTION_GPU_KERNELS_PRODUCTS_H
 #define UL_ATTENTION_GPU_KERNELS_PRODUCTS_H
 
@@ -53,13 +56,15 @@ FUNCTION patch dot_rows(LOCAL scratch *shared, matrix left, span left_rows, matr
                         span right_rows, uint32_t columns)
 {
     patch sum = zero_patch();
-    for (uint32_t column = 0; column < columns; column += LANES) {
+    uint32_t column = 0;
+    do {
         BARRIER();
         stage(shared->left, LANES, left, left_rows, span_of(column, columns));
         stage(shared->right, LANES, right, right_rows, span_of(column, columns));
         BARRIER();
         multiply(&sum, shared->left, SLICE_PITCH, shared->right, 1, SLICE_PITCH);
-    }
+        column += LANES;
+    } while (column < columns);
     return sum;
 }
 
@@ -86,25 +91,34 @@ FUNCTION void scale_strip(strip *sums, per_row factors)
                 sums->panels[p].at[i][j] *= factors.at[i];
 }
 
-/* Adds the shared weights times some rows of `from`. A tile is summed apart and then added, which
- * keeps the rounding error of long sums low. */
+/* The shared weights times some rows of `from`, for the tile at the beginning of `columns`. */
+FUNCTION patch weigh_rows(LOCAL scratch *shared, matrix from, span rows, span columns)
+{
+    patch sum = zero_patch();
+    uint32_t row = 0;
+    do {
+        BARRIER();
+        stage(shared->right, TILE, from, span_of(rows.begin + row, rows.end), columns);
+        BARRIER();
+        multiply(&sum, shared->weights + row, TILE_PITCH, shared->right, TILE_PITCH, 1);
+        row += LANES;
+    } while (reaches(rows, row));
+    return sum;
+}
+
+/* Adds that for every column. Summing a tile apart keeps the rounding error of long sums low. */
 FUNCTION void add_weighted(LOCAL scratch *shared, strip *sums, matrix from, span rows,
                            uint32_t columns)
 {
-    for (uint32_t column = 0; column < columns; column += TILE) {
-        patch sum = zero_patch();
-        for (uint32_t row = 0; reaches(rows, row); row += LANES) {
-            BARRIER();
-            stage(shared->right, TILE, from, span_of(rows.begin + row, rows.end),
-                  span_of(column, columns));
-            BARRIER();
-            multiply(&sum, shared->weights + row, TILE_PITCH, shared->right, TILE_PITCH, 1);
-        }
+    uint32_t column = 0;
+    do {
+        patch sum = weigh_rows(shared, from, rows, span_of(column, columns));
         foreach (p, PANELS)
             foreach (i, PATCH)
                 foreach (j, PATCH)
                     sums->panels[p].at[i][j] += p * TILE == column ? sum.at[i][j] : 0.0F;
-    }
+        column += TILE;
+    } while (column < columns);
 }
 
 /* Stores each row times its factor. A factor of 0 gives 0, whatever the sum. */

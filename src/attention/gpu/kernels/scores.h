@@ -23,8 +23,9 @@ FUNCTION patch score_tile(const ul_gpu_job *job, const block *self, LOCAL scratc
         bias = load_patch(matrix_of(job, self, UL_GPU_BIAS), queries, keys);
     foreach (i, PATCH) {
         int64_t query = queries.begin + ROW(i);
-        span seen = span_of(clamp_to(keys, query + self->lowest),
-                            reaches(queries, ROW(i)) ? clamp_to(keys, query + self->highest + 1) : 0);
+        span seen =
+            span_of(clamp_to(keys, query + self->lowest),
+                    reaches(queries, ROW(i)) ? clamp_to(keys, query + self->highest + 1) : 0);
         foreach (j, PATCH) {
             uint32_t key = keys.begin + COLUMN(j);
             scores.at[i][j] = key >= seen.begin && key < seen.end
