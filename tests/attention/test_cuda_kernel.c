@@ -83,6 +83,7 @@ static void every_launch_is_on_the_callers_stream(void **state)
                                         "ul_store_chunk ul_store_chunk ul_note_rows "
                                         "ul_query_gradient ul_key_gradient ul_key_gradient ");
         assert_int_equal(seen.elsewhere, 0);
+        assert_int_equal(seen.from_ptx > 0, *ul_cuda_ptx != 0);
     }
     assert_int_equal(driver.standin_loaded_modules(), modules);
 }

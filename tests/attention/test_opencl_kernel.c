@@ -9,6 +9,13 @@ static rig pointers = {&ul_opencl_attention, .small_jobs = 300, .large_jobs = 60
 static rig buffers = {&ul_opencl_attention, .first_seed = 500, .small_jobs = 100, .large_jobs = 20};
 static ul_opencl_api real;
 
+/* PoCL's compiler never frees some of its memory. */
+// NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void)
+{
+    return "leak:libpocl\nleak:libLLVM\nleak:libclang-cpp";
+}
+
 static ul_opencl_device *backend_of(const rig *on)
 {
     return on->device->backend;

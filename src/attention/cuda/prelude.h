@@ -5,7 +5,7 @@ typedef unsigned long uint64_t;
 typedef long int64_t;
 
 #define LANES UL_GPU_LANES
-#define KERNEL extern "C" __global__ __launch_bounds__(LANES *LANES) void
+#define KERNEL extern "C" __global__ __launch_bounds__(THREADS) void
 #define FUNCTION static __device__ __forceinline__
 #define GLOBAL
 #define LOCAL

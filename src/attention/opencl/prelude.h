@@ -4,7 +4,7 @@ typedef uint uint32_t;
 typedef ulong uint64_t;
 typedef long int64_t;
 
-#define KERNEL __kernel __attribute__((reqd_work_group_size(LANES * LANES, 1, 1))) void
+#define KERNEL __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void
 #define GLOBAL __global
 #define LOCAL __local
 #define SHARED __local

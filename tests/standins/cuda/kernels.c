@@ -147,7 +147,7 @@ static bool run_to_barrier(void)
 
 void run_kernel(void *call)
 {
-    __attribute__((cleanup(machine_leave))) int entered = machine_enter(__func__);
+    machine_enter(__func__);
     running = call;
     faulted = false;
     for (block_number = 0; block_number < running->blocks && !faulted; block_number++) {
@@ -156,4 +156,5 @@ void run_kernel(void *call)
         while (run_to_barrier())
             continue;
     }
+    machine_leave(NULL);
 }

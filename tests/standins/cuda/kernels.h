@@ -25,7 +25,7 @@ struct kernel_call {
 };
 
 #define KNOWN_KERNELS 5
-#define BLOCK_THREADS (UL_GPU_LANES * UL_GPU_LANES)
+#define BLOCK_THREADS ((uint32_t)(UL_GPU_LANES * UL_GPU_LANES))
 
 extern const known_kernel known_kernels[KNOWN_KERNELS];
 
