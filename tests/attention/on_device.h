@@ -195,6 +195,19 @@ static inline void check_many_sequences(const rig *on, uint32_t count)
     free(starts);
 }
 
+/* Rows under a bias of -1e30 have a logsumexp that says nothing of their total. */
+static inline void every_option_at_once_matches(void **state)
+{
+    recipe from = packed_recipe();
+    from.job.key_heads = 1;
+    from.job.left = 66;
+    from.job.right = 2;
+    set_dropout(&from.job, 0.25, 7);
+    from.bias = EXTREME_BIAS;
+    from.grad_bias = true;
+    check_on(*state, from);
+}
+
 static inline void logsumexp_may_be_left_out(void **state)
 {
     recipe from = plain_recipe(5, 7, 2, 8);

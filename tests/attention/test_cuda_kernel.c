@@ -222,6 +222,7 @@ int main(void)
         STRICT(random_jobs_match),
         STRICT(sizes_at_the_edges_of_tiles_match),
         STRICT(hundreds_of_sequences_match),
+        STRICT(every_option_at_once_matches),
         STRICT(logsumexp_may_be_left_out),
         STRICT(nan_stays_in_its_sequence),
         STRICT(offsets_have_64_bits),

@@ -217,6 +217,7 @@ int main(void)
         WITH_BOTH(random_jobs_match),
         WITH_BOTH(thousands_of_sequences_match),
         WITH_BOTH(work_waits_its_turn_on_the_stream),
+        WITH_BOTH(every_option_at_once_matches),
         WITH_BOTH(logsumexp_may_be_left_out),
         WITH(sizes_at_the_edges_of_tiles_match, pointers),
         WITH(long_jobs_match, pointers),
