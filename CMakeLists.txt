@@ -41,8 +41,8 @@ endif()
 find_package(ZLIB)
 
 # The runtime library needs only libc and threads.
-file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS src/base/*.c src/device/*.c src/pack/*.c
-     src/alloc/*.c src/attention/*.c)
+file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS src/base/*.c src/checker/*.c src/device/*.c
+     src/pack/*.c src/alloc/*.c src/attention/*.c)
 list(APPEND runtime_sources ${PROJECT_SOURCE_DIR}/src/formats/snapshot_words.c
      ${PROJECT_SOURCE_DIR}/src/formats/snapshot_write.c)
 # Attention picks one of these at run time.

@@ -9,8 +9,8 @@ set(kernel_folder ${PROJECT_BINARY_DIR}/kernels)
 set(kernel_scripts ${CMAKE_CURRENT_LIST_DIR})
 set(kernel_texts "")
 file(MAKE_DIRECTORY ${kernel_folder})
-file(GLOB kernel_headers CONFIGURE_DEPENDS src/base/base.h src/attention/*.h src/attention/gpu/*.h
-     src/attention/gpu/kernels/*.h src/attention/*/prelude.h)
+file(GLOB kernel_headers CONFIGURE_DEPENDS include/ullage/attention.h src/base/base.h
+     src/attention/*.h src/attention/gpu/*.h src/attention/gpu/kernels/*.h src/attention/*/prelude.h)
 
 function(assemble_kernels language output)
   add_custom_command(OUTPUT ${output} VERBATIM

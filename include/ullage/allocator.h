@@ -64,6 +64,10 @@ UL_API ul_status ul_allocator_configure(ul_allocator *allocator, const char *set
  * says what was asked for, what is held and the largest free block. */
 UL_API ul_status ul_alloc(ul_allocator *allocator, uint64_t size, ul_stream *stream, void **out);
 
+/* The same, but it takes more from the device rather than wait, unless the device is full. */
+UL_API ul_status ul_alloc_without_waiting(ul_allocator *allocator, uint64_t size, ul_stream *stream,
+                                          void **out);
+
 /* Frees a block once the work queued so far on `stream` is done with it, without waiting for that.
  * A NULL `stream` means the block's own; naming that stream is faster where there are several.
  * Freeing NULL does nothing; any other pointer that is not live is UL_ERR_INVALID_POINTER. */

@@ -106,6 +106,9 @@ UL_API ul_status ul_stream_wrap(ul_device *device, void *handle, ul_stream **out
 /* The driver's handle, for launching kernels. */
 UL_API ul_status ul_stream_handle(ul_device *device, ul_stream *stream, void **out);
 
+/* Its number in snapshots and the stream checker's reports; 0 for the default stream. */
+UL_API unsigned ul_stream_number(const ul_stream *stream);
+
 /* Adds a reference, and returns `stream`. Creating and wrapping each give one. */
 UL_API ul_stream *ul_stream_retain(ul_stream *stream);
 

@@ -22,7 +22,7 @@ typedef struct ul_block_info {
     /* A segment is a device allocation, or if `expandable` a run of mapped pages. */
     uint64_t segment_address, segment_size;
     uint64_t pool;   /* 0 unless it is private. */
-    unsigned stream; /* Numbered as in a snapshot; 0 is the default stream. */
+    unsigned stream; /* As ul_stream_number() gives it. */
     bool large, expandable;
 
     uint64_t address, size, requested;

@@ -29,6 +29,8 @@ typedef enum ul_status {
     /* The device cannot do this, or cannot now: during a capture, or after a fork(). */
     UL_ERR_UNSUPPORTED = 9,
     UL_ERR_NO_DEVICE = 10,
+    /* The stream checker has found a mistake. */
+    UL_ERR_STREAM_ORDER = 11,
 } ul_status;
 
 /* Describes the calling thread's latest failure. Valid until its next ullage call. */

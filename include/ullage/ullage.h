@@ -3,7 +3,9 @@
 #define ULLAGE_ULLAGE_H
 
 #include "allocator.h"
+#include "attention.h"
 #include "backend.h"
+#include "checker.h"
 #include "device.h"
 #include "graph.h"
 #include "history.h"

@@ -18,7 +18,7 @@ static ul_status read_usage(const char *kind, ul_device *device, ul_usage *out)
 static ul_device *find_device(PyObject *scope, PyObject *name)
 {
     PyObject *known = PyUnicode_CheckExact(name) || PyLong_CheckExact(name)
-                          ? PyDict_GetItem(PyTuple_GetItem(scope, SCOPE_KNOWN), name)
+                          ? PyDict_GetItemWithError(PyTuple_GetItem(scope, SCOPE_KNOWN), name)
                           : NULL;
     if (known)
         return PyLong_AsVoidPtr(known);

@@ -55,7 +55,7 @@ struct ul_allocator {
     uint64_t capacity;     /* The most that its source could give. */
     uint64_t largest;      /* The largest request that it takes. */
     uint64_t limit;
-    bool has_waited; /* The request in hand has, for its stream. */
+    bool has_waited; /* The request in hand has, for its stream; or must not. */
     ul_pending pending;
     ul_history history;
 
@@ -182,6 +182,13 @@ static inline uint64_t ul_reserved_bytes(const ul_allocator *allocator)
 static inline bool ul_must_only_grow(const ul_allocator *allocator)
 {
     return allocator->device->captures != 0;
+}
+
+/* Whose later work may get the block's memory without a wait, as the stream checker names it. */
+static inline uint32_t ul_heir_of(const ul_block *block)
+{
+    const ul_heap *heap = block->segment->heap;
+    return heap->allocator->pinned ? UL_THE_HOST : heap->stream->index;
 }
 
 /* Whether the heap's idle memory may leave it. */

@@ -14,7 +14,7 @@ static ul_status ensure_spare(ul_allocator *allocator)
     ul_wait *wait = calloc(1, sizeof *wait);
     if (!wait)
         return ul_fail_host_memory();
-    ul_status status = ul_event_create(allocator->device, &wait->event);
+    ul_status status = ul_event_create_unseen(allocator->device, &wait->event);
     if (status == UL_OK)
         allocator->pending.spare = wait;
     else
@@ -58,6 +58,16 @@ ul_status ul_pending_record_events(ul_allocator *allocator, const ul_block *bloc
             UL_TRY(ul_event_record(wait->event, wait->stream));
     }
     return UL_OK;
+}
+
+ul_status ul_pending_check_free(ul_allocator *allocator, const ul_block *block)
+{
+    uint32_t recorded[UL_MAX_STREAMS];
+    size_t count = 0;
+    for (const ul_wait *wait = claims_on(&allocator->pending, block); wait; wait = wait->next)
+        recorded[count++] = wait->stream->index;
+    return ul_checker_free(&allocator->device->checker, block->address, block->size,
+                           ul_heir_of(block), recorded, count);
 }
 
 void ul_pending_enqueue(ul_allocator *allocator, ul_block *block)

@@ -37,6 +37,9 @@ ul_status ul_pending_prepare(ul_allocator *allocator, const ul_stream *stream);
 ul_status ul_pending_record_events(ul_allocator *allocator, const ul_block *block);
 void ul_pending_enqueue(ul_allocator *allocator, ul_block *block);
 
+/* Tells the stream checker that the block is being freed, and which streams it will wait for. */
+ul_status ul_pending_check_free(ul_allocator *allocator, const ul_block *block);
+
 /* Retires the blocks whose events have all finished. Streams are visited by index. */
 ul_status ul_pending_poll(ul_allocator *allocator);
 

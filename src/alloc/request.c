@@ -139,6 +139,9 @@ static ul_status try_alloc(ul_allocator *allocator, uint64_t size, ul_stream *st
     if (status == UL_OK) {
         ul_block_commit(allocator, block, size);
         *out = ul_pointer(block->address);
+        if (ul_is_checking())
+            ul_checker_allocate(&allocator->device->checker, block->address, block->size,
+                                ul_heir_of(block));
         if (allocator->pinned)
             status = ul_pending_claim(allocator, block, stream);
     }
@@ -147,7 +150,8 @@ static ul_status try_alloc(ul_allocator *allocator, uint64_t size, ul_stream *st
 }
 
 UL_NOINLINE static ul_status alloc_locking_all(ul_allocator *allocator, uint64_t size,
-                                               ul_stream *stream, void **out, ul_pool *pool)
+                                               ul_stream *stream, void **out, ul_pool *pool,
+                                               bool may_wait)
 {
     *out = NULL;
     UL_TRY(ul_device_resolve(allocator->device, &stream));
@@ -155,7 +159,7 @@ UL_NOINLINE static ul_status alloc_locking_all(ul_allocator *allocator, uint64_t
         return UL_OK;
     if (size > allocator->largest)
         return ul_fail_too_large(allocator, size);
-    ul_status status = try_alloc(allocator, size, stream, out, pool, false);
+    ul_status status = try_alloc(allocator, size, stream, out, pool, !may_wait);
     if (status != UL_WAIT_FIRST)
         return status;
     /* With no lock held: the stream may be waiting for work that another thread has yet to queue.
@@ -170,22 +174,21 @@ UL_INLINE ul_heap *heap_of(ul_allocator *allocator, const ul_stream *stream, boo
                                 memory_order_acquire);
 }
 
-ul_status ul_alloc(ul_allocator *allocator, uint64_t size, ul_stream *stream, void **out)
+UL_INLINE ul_status alloc(ul_allocator *allocator, uint64_t size, ul_stream *stream, void **out,
+                          bool may_wait)
 {
-    if (UL_UNLIKELY(!allocator || !out))
-        return ul_fail_null();
     if (!stream)
         stream = ul_current_stream(allocator->device);
     /* No rounding takes a size across the line, because the line is a power of two. */
     ul_heap *heap = heap_of(allocator, stream, size > UL_SMALL_SIZE);
     if (UL_UNLIKELY(!heap || size - 1 >= allocator->largest || stream != heap->stream))
-        return alloc_locking_all(allocator, size, stream, out, NULL);
+        return alloc_locking_all(allocator, size, stream, out, NULL, may_wait);
 
     ul_lane *lane = heap->lane;
     ul_lane_lock(allocator, lane);
     ul_block *block = NULL;
     if (!UL_UNLIKELY(allocator->pending.count | allocator->history.limit | lane->unsettled |
-                     allocator->always_locks_all)) {
+                     allocator->always_locks_all | ul_is_checking())) {
         uint64_t rounded = allocator->rounds_by_division
                                ? ul_rounded_size(&allocator->settings, size)
                                : ul_round_up(size, UL_BLOCK_UNIT);
@@ -193,18 +196,30 @@ ul_status ul_alloc(ul_allocator *allocator, uint64_t size, ul_stream *stream, vo
     }
     if (UL_UNLIKELY(!block)) {
         ul_lane_unlock(lane);
-        return alloc_locking_all(allocator, size, stream, out, NULL);
+        return alloc_locking_all(allocator, size, stream, out, NULL, may_wait);
     }
     *out = ul_pointer(block->address);
     leave_lane(allocator, lane, become_allocated(heap, block, size));
     return UL_OK;
 }
 
+ul_status ul_alloc(ul_allocator *allocator, uint64_t size, ul_stream *stream, void **out)
+{
+    return UL_UNLIKELY(!allocator || !out) ? ul_fail_null()
+                                           : alloc(allocator, size, stream, out, true);
+}
+
+ul_status ul_alloc_without_waiting(ul_allocator *allocator, uint64_t size, ul_stream *stream,
+                                   void **out)
+{
+    return allocator && out ? alloc(allocator, size, stream, out, false) : ul_fail_null();
+}
+
 ul_status ul_pool_alloc(ul_pool *pool, uint64_t size, ul_stream *stream, void **out)
 {
     if (!pool || !out)
         return ul_fail_null();
-    return alloc_locking_all(pool->allocator, size, stream, out, pool);
+    return alloc_locking_all(pool->allocator, size, stream, out, pool, true);
 }
 
 /* ---- Freeing ---- */
@@ -238,6 +253,8 @@ static ul_status free_block(ul_allocator *allocator, const void *pointer, ul_str
     ul_block *block;
     UL_TRY(find_and_claim(allocator, pointer, stream, &block));
     UL_TRY(ul_pending_record_events(allocator, block));
+    if (ul_is_checking())
+        UL_TRY(ul_pending_check_free(allocator, block));
     ul_heap *heap = block->segment->heap;
     record(allocator, UL_ACTION_FREE_REQUESTED, block);
     become_freed(heap, ul_table_find(&heap->lane->table, block->address));
@@ -257,10 +274,10 @@ UL_INLINE bool free_in_lane(ul_allocator *allocator, ul_lane *lane, const void *
     ul_lane_lock(allocator, lane);
     ul_block **link = ul_table_find(&lane->table, (uintptr_t)pointer);
     ul_block *block = *link;
-    if (UL_UNLIKELY(
-            !block ||
-            (allocator->history.limit | lane->unsettled | block->shared | block->oversize) ||
-            (stream && stream != block->segment->heap->stream))) {
+    if (UL_UNLIKELY(!block ||
+                    (allocator->history.limit | lane->unsettled | block->shared | block->oversize |
+                     ul_is_checking()) ||
+                    (stream && stream != block->segment->heap->stream))) {
         ul_lane_unlock(lane);
         return false;
     }

@@ -49,6 +49,15 @@ ul_peaks *ul_peaks_hand_over(ul_allocator *allocator)
 
 static ul_status read_usage(ul_allocator *allocator, const ul_peaks *handed, ul_usage *out)
 {
+    ul_lane *first = allocator->lanes[0];
+    ul_lane_lock(allocator, first);
+    bool suffices = allocator->lane_count == 1 && !first->unsettled && !allocator->abandoned &&
+                    allocator->device->state != UL_DEVICE_FORKED;
+    if (suffices)
+        *out = usage_for(allocator, *handed);
+    ul_lane_unlock(first);
+    if (suffices)
+        return UL_OK;
     UL_TRY(ul_allocator_enter(allocator));
     *out = usage_for(allocator, *handed);
     ul_unlock_all(allocator);

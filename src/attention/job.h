@@ -9,17 +9,9 @@
 #define UL_ATTENTION_JOB_H
 
 #include "base/base.h"
+#include "ullage/attention.h"
 
-#define UL_MAX_HEAD_SIZE 256
 #define UL_NO_WINDOW ((int64_t)1 << 40)
-
-typedef enum ul_dtype { UL_FLOAT32, UL_FLOAT16, UL_BFLOAT16 } ul_dtype;
-
-/* Four dimensions. Strides count elements, and in an input may be 0 or negative. */
-typedef struct ul_view {
-    void *data;
-    int64_t strides[4];
-} ul_view;
 
 typedef struct ul_attention_job {
     ul_dtype dtype; /* Of every view. */
@@ -34,9 +26,9 @@ typedef struct ul_attention_job {
     ul_view bias;     /* [batch, head, query, key]; no data for none. */
     float scale;
 
-    /* With sequences, batch is 1, and sequence s has the rows from starts[s] to starts[s + 1], which
-     * may be none. It sees only its own keys. Both lists run from 0 to the whole length, and are
-     * in host memory. */
+    /* With sequences, batch is 1, and sequence s has the rows from starts[s] to starts[s + 1],
+     * which may be none. It sees only its own keys. Both lists run from 0 to the whole length, and
+     * are in host memory. */
     uint32_t sequences; /* 0 unless packed. */
     const uint32_t *query_starts, *key_starts;
 
@@ -48,6 +40,8 @@ typedef struct ul_attention_job {
     uint32_t drop_below; /* p * 2^32; 0 for no dropout. */
     float keep_scale;    /* 1 / (1 - p), or 0 if p is 1. */
     uint64_t seed;
+
+    unsigned threads; /* On the host. */
 
     /* Backward. All elements of each gradient are written; only grad_bias may have no data. */
     ul_view grad_output, grad_query, grad_key, grad_value, grad_bias;

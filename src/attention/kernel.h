@@ -16,4 +16,7 @@ typedef struct ul_attention_kernel {
 
 extern const ul_attention_kernel ul_host_attention, ul_opencl_attention, ul_cuda_attention;
 
+/* For a problem that does not say. */
+unsigned ul_host_attention_threads(void);
+
 #endif

@@ -7,6 +7,7 @@
 #include "formats/snapshot_file.h"
 #include "report/replay_report.h"
 #include "ullage/backend.h"
+#include "ullage/checker.h"
 
 static const char HELP[] =
     "usage: ullage replay FILE [OPTIONS]\n"
@@ -144,6 +145,7 @@ int cli_replay(int argc, char **argv)
     if (self.conf && self.options.settings.memory_fraction < 1 && !self.options.capacity)
         return cli_complain("--conf has a per_process_memory_fraction, so give the whole device's "
                             "size as --capacity");
+    ul_check_streams(false); /* A history has no uses to check. */
     ul_snapshot snapshot;
     ul_timeline timeline = {0};
     ul_status status = ul_snapshot_read(self.path, self.options.progress, &snapshot);

@@ -20,7 +20,7 @@ static uint64_t at_most_largest(const ul_trial *trial, uint64_t size)
     return largest ? ul_min(size, largest) : size;
 }
 
-ul_status ul_check_allocation(ul_trial *trial)
+ul_status ul_try_allocation(ul_trial *trial)
 {
     uint64_t sizes[] = {1, 511, 513, 70000, UL_MIB, UL_MIB + 1, 3 * UL_MIB + 7, 11 * UL_MIB, 100};
     char *blocks[UL_COUNT_OF(sizes)];
@@ -42,7 +42,7 @@ ul_status ul_check_allocation(ul_trial *trial)
 }
 
 /* Other processes move the free bytes too, so little more can be demanded. */
-ul_status ul_check_memory_report(ul_trial *trial)
+ul_status ul_try_memory_report(ul_trial *trial)
 {
     uint64_t available, total;
     UL_TRY(ul_device_memory_info(trial->device, &available, &total));
@@ -53,7 +53,7 @@ ul_status ul_check_memory_report(ul_trial *trial)
 }
 
 /* Odd offsets and lengths, and a guard on each side. */
-ul_status ul_check_copies(ul_trial *trial)
+ul_status ul_try_copies(ul_trial *trial)
 {
     enum { SIZE = 300007, FROM = 13, TO = 1029, ROOM = SIZE + 2048 };
     uint8_t *sent = trial->host + UL_MIB, *returned = sent + UL_MIB;
@@ -75,7 +75,7 @@ ul_status ul_check_copies(ul_trial *trial)
     return ul_trial_verify(trial, stream, second + TO + SIZE, ROOM - TO - SIZE, 2);
 }
 
-ul_status ul_check_largest_allocation(ul_trial *trial)
+ul_status ul_try_largest_allocation(ul_trial *trial)
 {
     uint64_t largest = at_most_largest(trial, UINT64_MAX), available = UINT64_MAX, total;
     char *block;
@@ -92,7 +92,7 @@ ul_status ul_check_largest_allocation(ul_trial *trial)
 }
 
 /* The memory is not touched, so a device that is the host's memory lends only addresses. */
-ul_status ul_check_out_of_memory(ul_trial *trial)
+ul_status ul_try_out_of_memory(ul_trial *trial)
 {
     enum { MOST_BLOCKS = 4096 };
     static const uint64_t UNKNOWN_TOTAL = 256 * UL_MIB;
@@ -123,7 +123,7 @@ ul_status ul_check_out_of_memory(ul_trial *trial)
 
 /* Every other block is freed with its fill still queued. A large one then fits under the limit
  * only if their pages are unmapped, and that is safe only after the fills. */
-ul_status ul_check_virtual_memory(ul_trial *trial)
+ul_status ul_try_virtual_memory(ul_trial *trial)
 {
     enum { COUNT = 4 };
     const uint64_t size = 20 * UL_MIB; /* The torch policy's page. */

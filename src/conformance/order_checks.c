@@ -34,7 +34,7 @@ static ul_status poll_until_idle(ul_trial *trial, ul_stream *stream)
 }
 
 /* A byte goes round and round, and a call on the host adds one each time. */
-ul_status ul_check_streams(ul_trial *trial)
+ul_status ul_try_streams(ul_trial *trial)
 {
     enum { ROUNDS = 20 };
     ul_stream *stream = trial->streams[0], *again;
@@ -65,7 +65,7 @@ ul_status ul_check_streams(ul_trial *trial)
     return UL_OK;
 }
 
-ul_status ul_check_events(ul_trial *trial)
+ul_status ul_try_events(ul_trial *trial)
 {
     ul_stream *producer = trial->streams[0], *consumer = trial->streams[1];
     ul_event *event = trial->events[0];
@@ -96,7 +96,7 @@ ul_status ul_check_events(ul_trial *trial)
     return ul_trial_verify(trial, consumer, copied, SIZE, 3);
 }
 
-ul_status ul_check_timing(ul_trial *trial)
+ul_status ul_try_timing(ul_trial *trial)
 {
     double measured;
     int64_t before = ul_now_ns();
@@ -120,7 +120,7 @@ static ul_status warm_cache(ul_allocator *allocator, ul_stream *stream)
 }
 
 /* A block is freed and its place wanted again, while another stream has yet to read it. */
-ul_status ul_check_shared_blocks(ul_trial *trial)
+ul_status ul_try_shared_blocks(ul_trial *trial)
 {
     ul_stream *owner = trial->streams[0], *reader = trial->streams[1];
     char *block, *copied, *next;
@@ -139,7 +139,7 @@ ul_status ul_check_shared_blocks(ul_trial *trial)
 }
 
 /* The host overwrites the next block while the stream has yet to read the one just freed. */
-ul_status ul_check_pinned_memory(ul_trial *trial)
+ul_status ul_try_pinned_memory(ul_trial *trial)
 {
     ul_stream *stream = trial->streams[0];
     char *block;
@@ -193,7 +193,7 @@ static void *run(void *argument)
 }
 
 /* New threads have no context and no current device of the driver's. */
-ul_status ul_check_threads(ul_trial *trial)
+ul_status ul_try_threads(ul_trial *trial)
 {
     runner runners[UL_TRIAL_STREAMS];
     size_t started = 0;
@@ -228,7 +228,7 @@ static ul_status capture(ul_trial *trial, const char *input, char *output, char 
     return ul_graph_end(trial->graph);
 }
 
-ul_status ul_check_graphs(ul_trial *trial)
+ul_status ul_try_graphs(ul_trial *trial)
 {
     ul_stream *stream = trial->streams[0];
     char *input, *output, *temporary, *later;

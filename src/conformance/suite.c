@@ -14,19 +14,19 @@ typedef struct check {
 } check;
 
 static const check CHECKS[] = {
-    {"allocation", ul_check_allocation},
-    {"memory report", ul_check_memory_report, TOTAL},
-    {"copies", ul_check_copies, COPIES},
-    {"streams", ul_check_streams, COPIES},
-    {"events", ul_check_events, COPIES},
-    {"timing", ul_check_timing},
-    {"shared blocks", ul_check_shared_blocks, COPIES},
-    {"pinned memory", ul_check_pinned_memory, COPIES},
-    {"threads", ul_check_threads, COPIES},
-    {"largest allocation", ul_check_largest_allocation, LARGEST},
-    {"out of memory", ul_check_out_of_memory},
-    {"virtual memory", ul_check_virtual_memory, PAGES},
-    {"graphs", ul_check_graphs, COPIES | GRAPHS},
+    {"allocation", ul_try_allocation},
+    {"memory report", ul_try_memory_report, TOTAL},
+    {"copies", ul_try_copies, COPIES},
+    {"streams", ul_try_streams, COPIES},
+    {"events", ul_try_events, COPIES},
+    {"timing", ul_try_timing},
+    {"shared blocks", ul_try_shared_blocks, COPIES},
+    {"pinned memory", ul_try_pinned_memory, COPIES},
+    {"threads", ul_try_threads, COPIES},
+    {"largest allocation", ul_try_largest_allocation, LARGEST},
+    {"out of memory", ul_try_out_of_memory},
+    {"virtual memory", ul_try_virtual_memory, PAGES},
+    {"graphs", ul_try_graphs, COPIES | GRAPHS},
 };
 _Static_assert(UL_COUNT_OF(CHECKS) == UL_CHECK_COUNT, "the count is the table's");
 

@@ -51,19 +51,19 @@ ul_status ul_trial_verify(ul_trial *trial, ul_stream *stream, const char *block,
 
 /* ---- The checks: memory_checks.c and order_checks.c ---- */
 
-ul_status ul_check_allocation(ul_trial *trial);
-ul_status ul_check_memory_report(ul_trial *trial);
-ul_status ul_check_copies(ul_trial *trial);
-ul_status ul_check_largest_allocation(ul_trial *trial);
-ul_status ul_check_out_of_memory(ul_trial *trial);
-ul_status ul_check_virtual_memory(ul_trial *trial);
+ul_status ul_try_allocation(ul_trial *trial);
+ul_status ul_try_memory_report(ul_trial *trial);
+ul_status ul_try_copies(ul_trial *trial);
+ul_status ul_try_largest_allocation(ul_trial *trial);
+ul_status ul_try_out_of_memory(ul_trial *trial);
+ul_status ul_try_virtual_memory(ul_trial *trial);
 
-ul_status ul_check_streams(ul_trial *trial);
-ul_status ul_check_events(ul_trial *trial);
-ul_status ul_check_timing(ul_trial *trial);
-ul_status ul_check_shared_blocks(ul_trial *trial);
-ul_status ul_check_pinned_memory(ul_trial *trial);
-ul_status ul_check_threads(ul_trial *trial);
-ul_status ul_check_graphs(ul_trial *trial);
+ul_status ul_try_streams(ul_trial *trial);
+ul_status ul_try_events(ul_trial *trial);
+ul_status ul_try_timing(ul_trial *trial);
+ul_status ul_try_shared_blocks(ul_trial *trial);
+ul_status ul_try_pinned_memory(ul_trial *trial);
+ul_status ul_try_threads(ul_trial *trial);
+ul_status ul_try_graphs(ul_trial *trial);
 
 #endif

@@ -11,6 +11,7 @@ static const ul_backend *const BUILT_IN[] = {&ul_cuda_backend, &ul_kunlun_backen
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* For adding and searching. */
 static ul_backend_entry entries[UL_MAX_BACKENDS];
 static _Atomic size_t entry_count;
+static atomic_bool has_started;
 
 static void note_problem(ul_backend_entry *entry, const char *problem)
 {
@@ -105,12 +106,14 @@ static void add_all(void)
     add_plugins(secure_getenv("ULLAGE_PLUGINS"));
     for (size_t i = 0; i < UL_COUNT_OF(BUILT_IN); i++)
         add(BUILT_IN[i], is_wanted(BUILT_IN[i]) ? NULL : "ULLAGE_BACKENDS leaves it out");
+    has_started = true;
 }
 
 ul_backend_entry *ul_backend_entry_at(size_t position)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, add_all);
+    if (!has_started)
+        pthread_once(&once, add_all);
     return position < entry_count ? &entries[position] : NULL;
 }
 

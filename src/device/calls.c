@@ -44,7 +44,7 @@ static ul_status queue_relayed(ul_stream *stream, void (*function)(void *), void
         free(call);
         return status;
     }
-    UL_TRY(ul_event_create(device, &call->reached));
+    UL_TRY(ul_event_create_unseen(device, &call->reached));
     UL_TRY(ul_event_record(call->reached, stream));
     UL_TRY(device->ops.stream_hold(device->backend, stream->native, &call->hold));
     call->held = true;

@@ -37,6 +37,17 @@ static ul_status queue_host_write(ul_stream *stream, host_write write)
     return status;
 }
 
+static ul_status queue_copy(ul_stream *stream, void *to, const void *from, uint64_t size,
+                            ul_direction direction)
+{
+    const ul_device *device = stream->device;
+    if (!device->ops.copy)
+        return queue_host_write(stream, (host_write){to, from, size});
+    return ul_stream_note_work(stream,
+                               device->ops.copy(device->backend, stream->native, (uintptr_t)to,
+                                                (uintptr_t)from, size, direction));
+}
+
 ul_status ul_copy(ul_device *device, ul_stream *stream, void *to, const void *from, uint64_t size,
                   ul_direction direction)
 {
@@ -48,12 +59,10 @@ ul_status ul_copy(ul_device *device, ul_stream *stream, void *to, const void *fr
     if (direction == UL_DEVICE_TO_DEVICE && ul_max(target, source) - ul_min(target, source) < size)
         return ul_fail(UL_ERR_INVALID_ARGUMENT, "the ranges of a copy overlap");
     UL_TRY(ul_stream_enter(device, &stream));
-    if (!size)
-        return UL_OK;
-    if (!device->ops.copy)
-        return queue_host_write(stream, (host_write){to, from, size});
-    return ul_stream_note_work(
-        stream, device->ops.copy(device->backend, stream->native, target, source, size, direction));
+    const ul_use uses[] = {{from, size, UL_READS, "the source"},
+                           {to, size, UL_WRITES, "the target"}};
+    UL_TRY(ul_declare(device, stream, "a copy", uses, UL_COUNT_OF(uses)));
+    return size ? queue_copy(stream, to, from, size, direction) : UL_OK;
 }
 
 static ul_status fill_by_copies(ul_stream *stream, char *to, uint8_t byte, uint64_t size)
@@ -65,8 +74,7 @@ static ul_status fill_by_copies(ul_stream *stream, char *to, uint8_t byte, uint6
     memset(pattern, byte, chunk);
     ul_status status = UL_OK;
     for (uint64_t at = 0; status == UL_OK && at < size; at += chunk)
-        status = ul_copy(stream->device, stream, to + at, pattern, ul_min(chunk, size - at),
-                         UL_HOST_TO_DEVICE);
+        status = queue_copy(stream, to + at, pattern, ul_min(chunk, size - at), UL_HOST_TO_DEVICE);
     ul_status waited = ul_stream_wait(stream);
     free(pattern);
     return status == UL_OK ? waited : status;
@@ -77,6 +85,7 @@ ul_status ul_fill(ul_device *device, ul_stream *stream, void *to, uint8_t byte, 
     if (!device || (size && !to))
         return ul_fail_null();
     UL_TRY(ul_stream_enter(device, &stream));
+    UL_TRY(ul_declare(device, stream, "a fill", &(ul_use){to, size, UL_WRITES, "the target"}, 1));
     if (!size)
         return UL_OK;
     if (device->ops.fill)

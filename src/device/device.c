@@ -53,6 +53,7 @@ ul_status ul_device_create(const ul_backend *backend, const ul_device_info *info
     if (!backend->stream_create)
         ul_make_immediate(&device->ops);
     device->info = *info;
+    device->checker.device = device->info.name;
     device->total = info->total ? ul_min(info->total, UL_MAX_CAPACITY) : UL_MAX_CAPACITY;
     pthread_mutex_init(&device->lock, NULL);
     ul_fork_watch(&device->guard, on_fork, device);
@@ -81,6 +82,7 @@ void ul_device_close(ul_device *device)
     if (device->has_current)
         pthread_key_delete(device->current);
     device->close(device);
+    ul_checker_clear(&device->checker);
     for (uint32_t i = 0; i < device->stream_count; i++) {
         pthread_mutex_destroy(&device->streams[i]->lock);
         free(device->streams[i]);

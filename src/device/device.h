@@ -8,6 +8,7 @@
 #include "base/fork.h"
 #include "base/map.h"
 #include "base/wait.h"
+#include "checker/checker.h"
 #include "device/worker.h"
 #include "ullage/backend.h"
 
@@ -42,7 +43,9 @@ struct ul_event {
     ul_device *device;
     void *native;
     bool timed;
+    bool unseen; /* By the stream checker: the program knows nothing of it. */
     atomic_bool recorded;
+    ul_clock mark;   /* The checker's, and under its lock. */
     ul_stamp *stamp; /* Under the device's lock, where the back end has no clock. */
 };
 
@@ -58,6 +61,7 @@ struct ul_device {
     bool has_backend;
     void (*close)(ul_device *device); /* NULL for a shared device. */
     ul_fork_guard guard;
+    ul_checker checker;
 
     _Atomic uint64_t taken;      /* Bytes of allocations and pages. */
     atomic_uint captures;        /* Graphs being captured. */
@@ -112,6 +116,21 @@ static inline ul_stream *ul_current_stream(ul_device *device)
     return stream ? stream : device->streams[0];
 }
 
+/* The stream with this handle, or NULL. */
+ul_stream *ul_stream_find(const ul_device *device, const void *handle);
+
+/* ---- events.c ---- */
+
+/* For the library's own waits. */
+ul_status ul_event_create_unseen(ul_device *device, ul_event **out);
+
+/* ---- declare.c ---- */
+
+/* These go around the program's own wait for a stream, or for UL_ALL_STREAMS, to tell the checker.
+ * The second frees the mark and passes on `status`. `done` is NULL unless it only asked. */
+ul_status ul_watch_begin(ul_device *device, uint32_t stream, ul_clock *mark);
+ul_status ul_watch_end(ul_device *device, ul_clock *mark, ul_status status, const bool *done);
+
 /* ---- waiting.c. These need no reference to the stream, which is not NULL. ---- */
 
 /* Whoever queues work passes the result through here. */
@@ -121,7 +140,9 @@ static inline ul_status ul_stream_note_work(ul_stream *stream, ul_status status)
     return status;
 }
 
+/* The stream checker sees only the second. */
 ul_status ul_stream_wait(ul_stream *stream);
+ul_status ul_stream_wait_seen(ul_stream *stream);
 
 /* Where a marker has to be queued, it is given this long. */
 ul_status ul_stream_poll(ul_stream *stream, int64_t patience_ns, bool *done);

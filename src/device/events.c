@@ -67,6 +67,18 @@ ul_status ul_event_create_timed(ul_device *device, ul_event **out)
     return device && out ? create(device, true, out) : ul_fail_null();
 }
 
+ul_status ul_event_create_unseen(ul_device *device, ul_event **out)
+{
+    UL_TRY(create(device, false, out));
+    (*out)->unseen = true;
+    return UL_OK;
+}
+
+static bool is_checked(const ul_event *event)
+{
+    return ul_is_checking() && !event->unseen;
+}
+
 void ul_event_destroy(ul_event *event)
 {
     if (!event)
@@ -76,6 +88,7 @@ void ul_event_destroy(ul_event *event)
         event->device->ops.event_destroy(event->device->backend, event->native);
     }
     drop_stamp(event->stamp);
+    free(event->mark.ticks.items);
     free(event);
 }
 
@@ -90,28 +103,37 @@ ul_status ul_event_record(ul_event *event, ul_stream *stream)
     stream->callers++;
     ul_status status = device->ops.event_record(device->backend, event->native, stream->native);
     stream->callers--;
-    if (status == UL_OK)
-        event->recorded = true;
-    return status;
+    UL_TRY(status);
+    event->recorded = true;
+    return is_checked(event) ? ul_checker_mark(&device->checker, stream->index, &event->mark)
+                             : UL_OK;
+}
+
+/* It waits unless it is given `done`. */
+static ul_status finish(ul_event *event, bool *done)
+{
+    ul_device *device = event->device;
+    UL_TRY(ul_device_enter(device));
+    ul_clock mark = {0};
+    ul_status status =
+        is_checked(event) ? ul_checker_copy(&device->checker, &event->mark, &mark) : UL_OK;
+    if (status == UL_OK && event->recorded)
+        status = done ? device->ops.event_query(device->backend, event->native, done)
+                      : device->ops.event_synchronize(device->backend, event->native);
+    return ul_watch_end(device, &mark, status, done);
 }
 
 ul_status ul_event_query(ul_event *event, bool *done)
 {
     if (!event || !done)
         return ul_fail_null();
-    ul_device *device = event->device;
-    UL_TRY(ul_device_enter(device));
     *done = true;
-    return event->recorded ? device->ops.event_query(device->backend, event->native, done) : UL_OK;
+    return finish(event, done);
 }
 
 ul_status ul_event_synchronize(ul_event *event)
 {
-    if (!event)
-        return ul_fail_null();
-    ul_device *device = event->device;
-    UL_TRY(ul_device_enter(device));
-    return event->recorded ? device->ops.event_synchronize(device->backend, event->native) : UL_OK;
+    return event ? finish(event, NULL) : ul_fail_null();
 }
 
 ul_status ul_handle_wait_event(void *handle, ul_event *event)
@@ -120,8 +142,11 @@ ul_status ul_handle_wait_event(void *handle, ul_event *event)
         return ul_fail_null();
     ul_device *device = event->device;
     UL_TRY(ul_device_enter(device));
-    return event->recorded ? device->ops.stream_wait_event(device->backend, handle, event->native)
-                           : UL_OK;
+    if (!event->recorded)
+        return UL_OK;
+    UL_TRY(device->ops.stream_wait_event(device->backend, handle, event->native));
+    const ul_stream *waiter = is_checked(event) ? ul_stream_find(device, handle) : NULL;
+    return waiter ? ul_checker_wait(&device->checker, waiter->index, &event->mark) : UL_OK;
 }
 
 ul_status ul_stream_wait_event(ul_stream *stream, ul_event *event)

@@ -102,6 +102,7 @@ void ul_memory_give(ul_device *device, bool pinned, uint64_t address, uint64_t s
         }
         pthread_mutex_unlock(&device->lock);
     }
+    (void)ul_declare_released(device, ul_pointer(address), size);
     hand_back(device, pinned, start, size + padding);
     device->taken -= pinned ? 0 : size;
 }
@@ -148,6 +149,7 @@ ul_status ul_pages_enable(ul_device *device, uint64_t address, uint64_t size)
 void ul_page_unmap(ul_device *device, uint64_t address, uint64_t size)
 {
     ul_about_to_wait();
+    (void)ul_declare_released(device, ul_pointer(address), size);
     device->ops.page_unmap(device->backend, address, size);
 }
 

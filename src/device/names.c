@@ -11,7 +11,8 @@ static ul_backend_entry *first_of_kind(const char *kind, size_t length)
 {
     ul_backend_entry *entry;
     for (size_t i = 0; (entry = ul_backend_entry_at(i)); i++)
-        if (!strncmp(entry->report.kind, kind, length) && !entry->report.kind[length])
+        if (*entry->report.kind == *kind && !strncmp(entry->report.kind, kind, length) &&
+            !entry->report.kind[length])
             break;
     return entry;
 }

@@ -43,7 +43,8 @@ static ul_status take_stream(ul_device *device, ul_stream **out)
         if ((*out = device->streams[i])->references)
             continue;
         UL_TRY(ul_stream_poll(*out, 0, &idle));
-        if (idle)
+        /* The checker must not take two owners' work for one stream's, on some runs only. */
+        if (idle && (!ul_is_checking() || ul_checker_is_finished(&device->checker, i)))
             return UL_OK;
         busy = busy ? busy : *out;
     }
@@ -73,7 +74,7 @@ ul_status ul_stream_create(ul_device *device, ul_stream **out)
     return status;
 }
 
-static ul_stream *find_handle(const ul_device *device, const void *handle)
+ul_stream *ul_stream_find(const ul_device *device, const void *handle)
 {
     for (uint32_t i = 0; i < device->stream_count; i++)
         if (device->streams[i]->native == handle)
@@ -83,13 +84,13 @@ static ul_stream *find_handle(const ul_device *device, const void *handle)
 
 static ul_status wrap(ul_device *device, void *handle, ul_stream **out)
 {
-    if ((*out = find_handle(device, handle)))
+    if ((*out = ul_stream_find(device, handle)))
         return UL_OK;
     if (!device->ops.stream_accept)
         return ul_fail(UL_ERR_INVALID_ARGUMENT, "%p is not a stream of %s", handle,
                        device->info.name);
     UL_TRY(device->ops.stream_accept(device->backend, &handle));
-    if (!(*out = find_handle(device, handle))) {
+    if (!(*out = ul_stream_find(device, handle))) {
         UL_TRY(take_stream(device, out));
         (*out)->native = handle;
     }
@@ -122,6 +123,11 @@ ul_status ul_stream_handle(ul_device *device, ul_stream *stream, void **out)
     return UL_OK;
 }
 
+unsigned ul_stream_number(const ul_stream *stream)
+{
+    return stream ? stream->index : 0;
+}
+
 ul_stream *ul_stream_retain(ul_stream *stream)
 {
     if (stream && stream->index) {
@@ -137,7 +143,7 @@ ul_stream *ul_stream_retain(ul_stream *stream)
 static ul_status unwrap(ul_stream *stream)
 {
     ul_event *end = NULL;
-    ul_status status = ul_event_create(stream->device, &end);
+    ul_status status = ul_event_create_unseen(stream->device, &end);
     if (status == UL_OK)
         status = ul_event_record(end, stream);
     if (status == UL_OK)
@@ -170,7 +176,7 @@ ul_status ul_stream_destroy(ul_stream *stream)
 {
     if (!stream)
         return UL_OK;
-    UL_TRY(ul_stream_wait(stream));
+    UL_TRY(ul_stream_wait_seen(stream));
     return ul_stream_release(stream);
 }
 

@@ -25,6 +25,14 @@ ul_status ul_stream_wait(ul_stream *stream)
     return status;
 }
 
+ul_status ul_stream_wait_seen(ul_stream *stream)
+{
+    ul_clock mark;
+    ul_status status = ul_watch_begin(stream->device, stream->index, &mark);
+    return ul_watch_end(stream->device, &mark, status == UL_OK ? ul_stream_wait(stream) : status,
+                        NULL);
+}
+
 static bool is_known_idle(const ul_stream *stream)
 {
     return !stream->exposed && stream->finished == stream->queued;
@@ -34,7 +42,7 @@ static bool is_known_idle(const ul_stream *stream)
 static ul_status probe(ul_stream *stream, int64_t patience_ns, bool *done)
 {
     if (!stream->probe)
-        UL_TRY(ul_event_create(stream->device, &stream->probe));
+        UL_TRY(ul_event_create_unseen(stream->device, &stream->probe));
     UL_TRY(ul_event_query(stream->probe, done));
     if (*done)
         note_finished(stream, stream->probed);
@@ -73,7 +81,11 @@ ul_status ul_stream_query(ul_device *device, ul_stream *stream, bool *done)
     if (!device || !done)
         return ul_fail_null();
     UL_TRY(ul_device_resolve(device, &stream));
-    return ul_stream_poll(stream, QUERY_PATIENCE_NS, done);
+    ul_clock mark;
+    ul_status status = ul_watch_begin(device, stream->index, &mark);
+    if (status == UL_OK)
+        status = ul_stream_poll(stream, QUERY_PATIENCE_NS, done);
+    return ul_watch_end(device, &mark, status, done);
 }
 
 ul_status ul_stream_capture_id(ul_stream *stream, uint64_t *id)
@@ -100,15 +112,12 @@ ul_status ul_stream_synchronize(ul_device *device, ul_stream *stream)
     if (!device)
         return ul_fail_null();
     UL_TRY(ul_device_resolve(device, &stream));
-    UL_TRY(ul_stream_wait(stream));
+    UL_TRY(ul_stream_wait_seen(stream));
     return report_lost_work(stream);
 }
 
-ul_status ul_device_synchronize(ul_device *device)
+static ul_status wait_for_all(ul_device *device)
 {
-    if (!device)
-        return ul_fail_null();
-    UL_TRY(ul_device_refuse_in_capture(device, "wait for the device"));
     UL_TRY(ul_device_enter(device));
     if (device->ops.synchronize)
         return device->ops.synchronize(device->backend);
@@ -119,4 +128,14 @@ ul_status ul_device_synchronize(ul_device *device)
             status = UL_ERR_UNSUPPORTED;
     }
     return status;
+}
+
+ul_status ul_device_synchronize(ul_device *device)
+{
+    if (!device)
+        return ul_fail_null();
+    UL_TRY(ul_device_refuse_in_capture(device, "wait for the device"));
+    ul_clock mark;
+    ul_status status = ul_watch_begin(device, UL_ALL_STREAMS, &mark);
+    return ul_watch_end(device, &mark, status == UL_OK ? wait_for_all(device) : status, NULL);
 }

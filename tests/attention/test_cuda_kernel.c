@@ -49,11 +49,10 @@ static rig new_rig(void)
     return made;
 }
 
-static int load_standin(void **state)
+static int start(void **state)
 {
-    void *library;
     setenv("STANDIN_DEVICES", "8", 1);
-    OK(ul_driver_open(STANDINS "/cuda/libcuda.so.1", NULL, "the stand-in", &library));
+    void *library = load_standin("cuda/libcuda.so.1");
     OK(UL_DRIVER_RESOLVE(library, CONTROLS, false, driver, standin_fail));
     first = new_rig();
     *state = &first;
@@ -234,5 +233,5 @@ int main(void)
         STRICT(nvrtc_gives_ptx_for_a_gpu_that_it_does_not_know),
         STRICT(with_no_code_the_error_says_what_to_install),
     };
-    return cmocka_run_group_tests(tests, load_standin, NULL);
+    return cmocka_run_group_tests(tests, start, NULL);
 }

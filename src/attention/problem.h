@@ -1,0 +1,20 @@
+/* From what a caller asks to what a kernel needs. */
+#ifndef UL_ATTENTION_PROBLEM_H
+#define UL_ATTENTION_PROBLEM_H
+
+#include "attention/job.h"
+#include "base/error.h"
+#include "ullage/checker.h"
+
+#define UL_ATTENTION_MAX_USES 11
+
+/* Checks all but the views, and fills in the defaults. */
+ul_status ul_attention_plan(const ul_attention_problem *problem, bool backward,
+                            ul_attention_job *job);
+
+/* Checks the job's views, and lists the memory of those that have any, each from its lowest byte to
+ * its highest. */
+ul_status ul_attention_list_uses(const ul_attention_job *job, ul_use uses[UL_ATTENTION_MAX_USES],
+                                 size_t *count);
+
+#endif

@@ -1,0 +1,104 @@
+/* What is one for the whole process: the switch, the lock and the handler. */
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/fork.h"
+#include "checker/inner.h"
+
+atomic_bool ul_checking;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static uint64_t run = 1;
+static uint64_t first_sound_run; /* A fork() may have caught earlier ones half changed. */
+static ul_mistake_handler *handler;
+static void *handler_argument;
+static _Thread_local char place[200];
+
+static void on_fork(void *unused, ul_fork_stage stage)
+{
+    if (stage != UL_IN_CHILD)
+        return;
+    if (pthread_mutex_trylock(&lock))
+        first_sound_run = ++run;
+    else
+        pthread_mutex_unlock(&lock);
+    pthread_mutex_init(&lock, NULL);
+}
+
+__attribute__((constructor)) static void start(void)
+{
+    static ul_fork_guard guard;
+    const char *setting = secure_getenv("ULLAGE_CHECK_STREAMS");
+    ul_checking = setting && *setting && strcmp(setting, "0") != 0;
+    ul_fork_watch(&guard, on_fork, NULL);
+}
+
+void ul_check_streams(bool on)
+{
+    pthread_mutex_lock(&lock);
+    run += on && !ul_checking;
+    ul_checking = on;
+    pthread_mutex_unlock(&lock);
+}
+
+bool ul_is_checking_streams(void)
+{
+    return ul_is_checking();
+}
+
+void ul_set_mistake_handler(ul_mistake_handler *given, void *argument)
+{
+    pthread_mutex_lock(&lock);
+    handler = given;
+    handler_argument = argument;
+    pthread_mutex_unlock(&lock);
+}
+
+ul_status ul_checker_report(ul_mistake kind)
+{
+    if (!handler)
+        return UL_ERR_STREAM_ORDER;
+    handler(kind, ul_last_error(), handler_argument);
+    return UL_OK;
+}
+
+/* The end of a long path says more than its start. */
+void ul_declare_place(const char *given)
+{
+    given = given ? given : "";
+    snprintf(place, sizeof place, "%s", given + ul_excess(strlen(given), sizeof place - 1));
+}
+
+const char *ul_checker_place(void)
+{
+    return place;
+}
+
+void ul_checker_clear(ul_checker *checker)
+{
+    if (checker->run >= first_sound_run) {
+        for (size_t i = 0; i < checker->clocks.count; i++)
+            free(checker->clocks.items[i].ticks.items);
+        for (size_t i = 0; i < checker->uses.count; i++)
+            free(checker->uses.items[i].description);
+        free(checker->clocks.items);
+        free(checker->host.ticks.items);
+        free(checker->uses.items);
+    }
+    *checker = (ul_checker){checker->device};
+}
+
+void ul_checker_lock(ul_checker *checker)
+{
+    pthread_mutex_lock(&lock);
+    if (checker->run != run)
+        ul_checker_clear(checker);
+    checker->run = run;
+}
+
+ul_status ul_checker_unlock(ul_status status)
+{
+    pthread_mutex_unlock(&lock);
+    return status;
+}
