@@ -12,6 +12,7 @@ compile = cmake --build $(BUILD) -j $(JOBS)
 # $(call with,ENVIRONMENT) sets $$python and $$packages for the rest of the line.
 with = python="$$(scripts/setup $(1))" && \
 	packages="$$("$$python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')" &&
+with_nvrtc = LD_LIBRARY_PATH="$$packages/nvidia/cuda_nvrtc/lib$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"
 heavy = tests/frameworks tests/pytorch tests/wheel
 export ULLAGE_BUILD = $(BUILD)
 MAKEFLAGS += --no-print-directory
@@ -33,12 +34,12 @@ test-c:
 	@$(call with,python) $(configure) -DULLAGE_PYTHON=ON -DPython_EXECUTABLE="$$python" \
 		-DULLAGE_CUDA_INCLUDE="$$packages/nvidia/cuda_runtime/include"
 	@$(compile) --target all c_tests
-	cd $(BUILD) && ctest --output-on-failure --no-tests=error -j $(JOBS)
+	@$(call with,python) cd $(BUILD) && $(with_nvrtc) ctest --output-on-failure --no-tests=error -j $(JOBS)
 
 # The package's tests load the stand-in drivers, so they have a process of their own.
 test: test-c
 	@$(call with,python) "$$python" -m pytest $(addprefix --ignore=,tests/python $(heavy))
-	@$(call with,python) $(BINDING_ENV) "$$python" $(PYTEST) tests/python
+	@$(call with,python) $(with_nvrtc) $(BINDING_ENV) "$$python" $(PYTEST) tests/python
 
 peer: test-c
 	@$(call with,frameworks) $(configure) -DULLAGE_PEER_PACKAGES="$$packages"

@@ -1,10 +1,11 @@
 """Prints the tables of docs/figures.md: ullage beside PyTorch's own allocator, in one run."""
 
 import argparse
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import calls, devices, reading, speed, waste
+from bench import attention, calls, devices, reading, speed, waste
 from bench.measure import Programs
 
 
@@ -17,6 +18,7 @@ def main() -> None:
     args = parser.parse_args()
 
     programs = Programs(args.build)
+    sys.path.insert(0, str(args.build / "python"))
     histories = sorted(args.histories.rglob("*.pickle*")) if args.histories else []
     tables: dict[str, Callable[[], None]] = {
         "speed": lambda: speed.speed(programs),
@@ -25,7 +27,8 @@ def main() -> None:
         "waste": lambda: waste.waste(programs, histories),
         "reading": lambda: reading.reading(programs, args.big),
         "devices": lambda: devices.devices(programs),
-        "calls": lambda: calls.calls(programs),
+        "calls": calls.calls,
+        "attention": lambda: attention.attention(programs),
     }
     for name in set(args.tables) - set(tables):
         parser.error(f"there is no table called {name}, only {', '.join(tables)}")

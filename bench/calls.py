@@ -1,11 +1,17 @@
-"""What reading a counter costs from Python."""
+"""What reading a counter costs from Python, and declaring a kernel while the checker is off."""
 
 import sys
 import timeit
 
-from bench.measure import Programs, print_head, print_row
+from bench.measure import print_head, print_row
 
-CALLS = ("nothing()", "memory_allocated()", 'memory_allocated("host")', "host.memory_allocated()")
+CALLS = (
+    "nothing()",
+    "memory_allocated()",
+    'memory_allocated("host")',
+    "host.memory_allocated()",
+    'declare("kernel", kept)',
+)
 BATCH = 50_000
 ROUNDS = 41
 
@@ -14,8 +20,7 @@ def nothing() -> None:
     pass
 
 
-def calls(programs: Programs) -> None:
-    sys.path.insert(0, str(programs.build / "python"))
+def calls() -> None:
     import ullage
 
     kept = [ullage.empty(1 << 20), ullage.host.empty(1 << 20)]

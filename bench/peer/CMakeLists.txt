@@ -19,3 +19,8 @@ target_link_options(run_ops_pytorch PRIVATE -Wl,--no-as-needed -Wl,--allow-shlib
                     -Wl,--disable-new-dtags)
 target_link_libraries(run_ops_pytorch PRIVATE ops_rig cudart nvidia-ml
                       ${torch}/lib/libc10_cuda.so ${torch}/lib/libc10.so)
+
+# The other peer of attention: what the processor could do at best.
+add_executable(fma_peak ../fma.c)
+target_compile_options(fma_peak PRIVATE -O2 -march=native -ffp-contract=fast)
+target_link_libraries(fma_peak PRIVATE ullage_static)

@@ -80,7 +80,8 @@ UL_API const ul_device_info *ul_device_describe(const ul_device *device);
  * `reports_free_memory`, *available is an upper bound: the total, less what ullage has taken. */
 UL_API ul_status ul_device_memory_info(ul_device *device, uint64_t *available, uint64_t *total);
 
-/* Waits for the work queued so far on all its streams. */
+/* Waits for the work queued so far on all its streams. Only on CUDA does that include streams that
+ * were neither made nor wrapped here. */
 UL_API ul_status ul_device_synchronize(ul_device *device);
 
 /* The driver's context: a CUcontext, cl_context or ze_context_handle_t; NULL where there is none.

@@ -4,8 +4,10 @@
  * that joins the capture by an event, from a private pool that lasts as long as the graph. Blocks
  * from before the capture that it uses must outlive it.
  *
- * While any capture goes on, the device's allocators only grow: they wait for nothing, move
- * nothing and give nothing back. ul_empty_cache() and ul_device_synchronize() fail. */
+ * The allocator does not notice a capture that another library begins: use ul_pool_alloc() there.
+ *
+ * While any capture of ullage's goes on, the device's allocators only grow: they wait for nothing,
+ * move nothing and give nothing back. ul_empty_cache() and ul_device_synchronize() fail. */
 #ifndef ULLAGE_GRAPH_H
 #define ULLAGE_GRAPH_H
 
@@ -23,6 +25,9 @@ UL_API ul_status ul_graph_begin(ul_allocator *allocator, ul_stream *stream, ul_g
 /* On the thread that began it. The capture ends even on failure; the graph must then be destroyed.
  */
 UL_API ul_status ul_graph_end(ul_graph *graph);
+
+/* Whether the stream is part of a capture, whichever library began it. */
+UL_API ul_status ul_stream_is_captured(ul_device *device, ul_stream *stream, bool *captured);
 
 /* Launches of one graph run one after another, on whatever streams. */
 UL_API ul_status ul_graph_launch(ul_graph *graph, ul_stream *stream);

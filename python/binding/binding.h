@@ -54,6 +54,16 @@ void later_run(void);
 
 /* Takes the GIL on any thread; false if the interpreter is ending. */
 bool interpreter_enter(PyGILState_STATE *state);
+void interpreter_leave(PyGILState_STATE state);
+bool interpreter_is_ending(void);
+
+/* ---- checker.c ---- */
+
+/* These go around a call that may make a stream mistake: the first tells the checker the caller's
+ * line, and the second delivers the reports. Neither touches an exception. It returns `result`. */
+void mistakes_expect(void);
+bool mistakes_deliver(bool result);
+#define CHECKED_CALL(call) (mistakes_expect(), mistakes_deliver(CALL(call)))
 
 /* ---- The functions, by file ---- */
 
@@ -63,8 +73,9 @@ bool interpreter_enter(PyGILState_STATE *state);
 #name, name, METH_VARARGS, NULL                                                            \
     }
 
-extern PyMethodDef counter_functions[], device_functions[], dlpack_functions[], later_functions[],
-    memory_functions[], stream_functions[];
+extern PyMethodDef attention_functions[], checker_functions[], counter_functions[],
+    device_functions[], dlpack_functions[], later_functions[], memory_functions[],
+    stream_functions[];
 
 static inline PyObject *none_if(bool succeeded)
 {

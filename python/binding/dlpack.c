@@ -57,7 +57,7 @@ static void end_loan(loan *ended)
     PyGILState_STATE state;
     if (interpreter_enter(&state)) {
         Py_DECREF(ended->owner);
-        PyGILState_Release(state);
+        interpreter_leave(state);
     }
     free(ended);
 }

@@ -8,12 +8,15 @@ typedef struct handle {
 
 static PyTypeObject *handle_type;
 
-/* The collector may run on any thread, a stream's too. */
+/* The collector may run on any thread, a stream's too. At exit nothing is ended: a stream may still
+ * use it, and may never finish. */
 static void handle_dealloc(PyObject *object)
 {
     handle self = *(handle *)object;
     PyObject_Free(object);
     Py_DECREF(handle_type);
+    if (interpreter_is_ending())
+        return;
     if (call_is_forbidden())
         later_add(self.end, self.pointer, self.owner);
     else

@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 #include <time.h>
 
-#define EXIT_PATIENCE_MS 200
+#define EXIT_PATIENCE_MS 2000
 
 typedef struct chore {
     struct chore *next;
@@ -15,13 +15,20 @@ typedef struct chore {
 
 static chore *_Atomic chores;
 static atomic_bool ending;
-static atomic_int at_the_door; /* Threads that have seen no `ending`, and are calling in. */
+static atomic_int
+    at_the_door; /* Threads that have seen no `ending`, and are calling in or inside. */
 
 void later_run(void)
 {
     if (!chores || call_is_forbidden())
         return;
-    for (chore *due = atomic_exchange(&chores, NULL), *next; due; due = next) {
+    chore *oldest = NULL;
+    for (chore *newest = atomic_exchange(&chores, NULL), *next; newest; newest = next) {
+        next = newest->next;
+        newest->next = oldest;
+        oldest = newest;
+    }
+    for (chore *due = oldest, *next; due; due = next) {
         next = due->next;
         due->end(due->pointer, due->owner);
         free(due);
@@ -55,11 +62,24 @@ bool interpreter_enter(PyGILState_STATE *state)
     bool open = !ending;
     if (open)
         *state = PyGILState_Ensure();
-    at_the_door--;
+    else
+        at_the_door--;
     return open;
 }
 
-/* Called at exit. The wait has a limit, because a fork() may have caught a thread at the door. */
+void interpreter_leave(PyGILState_STATE state)
+{
+    PyGILState_Release(state);
+    at_the_door--;
+}
+
+bool interpreter_is_ending(void)
+{
+    return ending;
+}
+
+/* Called at exit. A thread that is inside when the interpreter ends is killed, so they get a
+ * moment to leave. */
 FUNCTION(close_door)
 {
     ending = true;
@@ -82,7 +102,7 @@ static void run_function(void *function)
     Py_XDECREF(result);
     Py_DECREF((PyObject *)function);
     call_forbid(false);
-    PyGILState_Release(state);
+    interpreter_leave(state);
 }
 
 static void drop_reference(void *object, void *unused)
@@ -120,4 +140,18 @@ FUNCTION(keep)
     return queue_with_reference(arguments, let_go);
 }
 
-PyMethodDef later_functions[] = {ENTRY(close_door), ENTRY(launch), ENTRY(keep), {0}};
+/* Nobody who was at the door is there in the child of a fork(). */
+FUNCTION(after_fork)
+{
+    at_the_door = 0;
+    return none_if(true);
+}
+
+FUNCTION(run_chores)
+{
+    later_run();
+    return none_if(true);
+}
+
+PyMethodDef later_functions[] = {ENTRY(after_fork), ENTRY(run_chores), ENTRY(close_door),
+                                 ENTRY(launch),     ENTRY(keep),       {0}};

@@ -3,7 +3,9 @@
 
 static void end_block(void *block, void *allocator)
 {
+    mistakes_expect();
     CALL_QUIETLY(ul_free(allocator, block, NULL));
+    mistakes_deliver(true);
 }
 
 FUNCTION(alloc)
@@ -14,7 +16,7 @@ FUNCTION(alloc)
     void *block;
     later_run();
     return PyArg_ParseTuple(arguments, POINTER "K" POINTER, INTO(allocator), &size, INTO(stream)) &&
-                   CALL(ul_alloc(allocator, size, stream, &block))
+                   CALL(ul_alloc_without_waiting(allocator, size, stream, &block))
                ? handle_new(end_block, block, allocator)
                : NULL;
 }
@@ -47,7 +49,7 @@ FUNCTION(copy)
     return none_if(
         PyArg_ParseTuple(arguments, POINTER POINTER POINTER POINTER "Kip", INTO(device),
                          INTO(stream), INTO(to), INTO(from), &size, &direction, &wait) &&
-        CALL(copy_and_wait(device, stream, to, from, size, (ul_direction)direction, wait)));
+        CHECKED_CALL(copy_and_wait(device, stream, to, from, size, (ul_direction)direction, wait)));
 }
 
 FUNCTION(fill)
@@ -59,7 +61,7 @@ FUNCTION(fill)
     unsigned long long size;
     return none_if(PyArg_ParseTuple(arguments, POINTER POINTER POINTER "bK", INTO(device),
                                     INTO(stream), INTO(to), &byte, &size) &&
-                   CALL(ul_fill(device, stream, to, byte, size)));
+                   CHECKED_CALL(ul_fill(device, stream, to, byte, size)));
 }
 
 FUNCTION(empty_cache)

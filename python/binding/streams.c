@@ -18,14 +18,39 @@ FUNCTION(stream_create)
                : NULL;
 }
 
+static void never_end(void *stream, void *unused)
+{
+}
+
 FUNCTION(stream_wrap)
 {
     ul_device *device;
     void *native;
+    int for_good;
     ul_stream *stream;
-    return PyArg_ParseTuple(arguments, POINTER POINTER, INTO(device), INTO(native)) &&
+    return PyArg_ParseTuple(arguments, POINTER POINTER "p", INTO(device), INTO(native),
+                            &for_good) &&
                    CALL(ul_stream_wrap(device, native, &stream))
-               ? handle_new(end_stream, stream, NULL)
+               ? handle_new(for_good ? never_end : end_stream, stream, NULL)
+               : NULL;
+}
+
+FUNCTION(stream_number)
+{
+    ul_stream *stream;
+    return PyArg_ParseTuple(arguments, POINTER, INTO(stream))
+               ? PyLong_FromUnsignedLong(ul_stream_number(stream))
+               : NULL;
+}
+
+FUNCTION(stream_is_captured)
+{
+    ul_device *device;
+    ul_stream *stream;
+    bool captured;
+    return PyArg_ParseTuple(arguments, POINTER POINTER, INTO(device), INTO(stream)) &&
+                   CALL(ul_stream_is_captured(device, stream, &captured))
+               ? PyBool_FromLong(captured)
                : NULL;
 }
 
@@ -161,9 +186,20 @@ FUNCTION(graph_launch)
                    CALL(ul_graph_launch(graph, NULL)));
 }
 
-PyMethodDef stream_functions[] = {
-    ENTRY(stream_create),      ENTRY(stream_wrap),   ENTRY(stream_get),
-    ENTRY(stream_set_current), ENTRY(stream_handle), ENTRY(stream_finish),
-    ENTRY(event_create),       ENTRY(event_record),  ENTRY(event_hold_up),
-    ENTRY(event_finish),       ENTRY(event_elapsed), ENTRY(graph_begin),
-    ENTRY(graph_end),          ENTRY(graph_launch),  {0}};
+PyMethodDef stream_functions[] = {ENTRY(stream_number),
+                                  ENTRY(stream_is_captured),
+                                  ENTRY(stream_create),
+                                  ENTRY(stream_wrap),
+                                  ENTRY(stream_get),
+                                  ENTRY(stream_set_current),
+                                  ENTRY(stream_handle),
+                                  ENTRY(stream_finish),
+                                  ENTRY(event_create),
+                                  ENTRY(event_record),
+                                  ENTRY(event_hold_up),
+                                  ENTRY(event_finish),
+                                  ENTRY(event_elapsed),
+                                  ENTRY(graph_begin),
+                                  ENTRY(graph_end),
+                                  ENTRY(graph_launch),
+                                  {0}};

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from pathlib import Path as _Path
 
-from ullage import _api, _core, _devices, cuda, host, opencl, xpu
+from ullage import _api, _core, _devices, attn_bias, cuda, host, opencl, xpu
 from ullage._api import (
     Event,
     ExternalStream,
@@ -45,6 +45,13 @@ from ullage._api import (
     zeros,
 )
 from ullage._arrays import Array, from_dlpack
+from ullage._attention import (
+    attention_workspace,
+    memory_efficient_attention,
+    memory_efficient_attention_backward,
+    memory_efficient_attention_forward_requires_grad,
+)
+from ullage._checker import StreamMistake, check_streams, declare, declare_wait
 from ullage._core import DeviceError
 from ullage._devices import Device
 from ullage._regions import Region
@@ -59,9 +66,15 @@ __all__ = [
     "OutOfMemoryError",
     "Region",
     "Stream",
+    "StreamMistake",
+    "attention_workspace",
+    "attn_bias",
+    "check_streams",
     "cuda",
     "current_device",
     "current_stream",
+    "declare",
+    "declare_wait",
     "default_stream",
     "device",
     "device_count",
@@ -78,6 +91,9 @@ __all__ = [
     "max_memory_reserved",
     "mem_get_info",
     "memory_allocated",
+    "memory_efficient_attention",
+    "memory_efficient_attention_backward",
+    "memory_efficient_attention_forward_requires_grad",
     "memory_reserved",
     "memory_snapshot",
     "memory_stats",
@@ -114,7 +130,7 @@ def current_device() -> Device:
 
 def device_count(kind: str | None = None) -> int:
     """The number of devices of that kind, or of the current device's, which a bare index names."""
-    found = _devices.of_kind(kind or current_device().kind)
+    found = _devices.of_kind("host" if kind == "cpu" else kind or current_device().kind)
     if not found and kind not in Stream._of_kind:
         raise _devices.refusal(f"there is no kind of device called {kind!r:.80}")
     return len(found)

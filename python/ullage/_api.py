@@ -16,7 +16,7 @@ from ullage._dtypes import DTypeLike, as_dtype
 from ullage._layout import ShapeLike, as_shape
 from ullage._regions import Region
 from ullage._snapshots import segments_of
-from ullage._streams import Event, ExternalStream, Stream, checked, made_current_stream
+from ullage._streams import DeviceBlock, Event, ExternalStream, Stream, checked
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -70,7 +70,8 @@ _ALLOCATED, _PEAK_ALLOCATED, _RESERVED, _PEAK_RESERVED = range(4)
 
 
 def synchronize(device: DeviceLike = None) -> None:
-    """Waits for all work on the device. As in Paddle, -1 is the current one."""
+    """Waits for the device's streams: on CUDA all of them, and elsewhere those that ullage has made
+    or wrapped. As in Paddle, -1 is the current device."""
     if _kind == "xpu" and isinstance(device, str) and device == _kind:
         device = 0
     found = resolve(None if isinstance(device, int) and device == -1 else device, _kind)
@@ -231,7 +232,7 @@ def set_device(device: DeviceLike) -> None:
 
 def device(device: DeviceLike) -> AbstractContextManager[Device]:
     """For `with device(...)`: makes it the current device in that block."""
-    return _devices.made_current(resolve(device, _kind))
+    return DeviceBlock(resolve(device, _kind))
 
 
 def current_stream(device: DeviceLike = None) -> Stream:
@@ -252,7 +253,7 @@ def set_stream(stream: Stream) -> None:
 
 def stream(stream: Stream | None) -> AbstractContextManager[Stream | None]:
     """For `with stream(...)`: set_stream() in that block. None changes nothing."""
-    return nullcontext() if stream is None else made_current_stream(checked(stream))
+    return nullcontext() if stream is None else checked(stream)
 
 
 # ---- Arrays ----

@@ -77,14 +77,10 @@ class Array:
     def copy_from(self, source: Array | ArrayLike) -> Array:
         """Queues a copy of an array of the same shape and type, or of what NumPy can broadcast and
         cast to this one. Returns this array."""
-        import numpy as np
-
         self._check_writable()
         with operation("copy_from", self._memory.device, self) as written:
             if not isinstance(source, Array):
-                _copies.upload(
-                    self._memory, self._layout, to_storage(np.asarray(source), self.dtype)
-                )
+                _copies.upload(self._memory, self._layout, to_storage(source, self.dtype))
             elif (source.shape, source.dtype) != (self.shape, self.dtype):
                 raise ValueError(f"cannot copy {source} to {self}: shape and dtype must be equal")
             else:
@@ -99,7 +95,7 @@ class Array:
         if self._memory.pinned:
             return self.copy_from(False)
         with operation("zero_", device, self) as written:
-            stream = Stream._get(device)
+            stream = Stream._for_work(device)
             _core.fill(device._pointer, stream._pointer, self.data_ptr(), 0, self.nbytes)
             self._memory.note_use(stream)
             written.append(self)

@@ -23,16 +23,22 @@ def queue(stream: Stream, to: int, source: int, size: int, way: int, wait: bool 
     _core.copy(stream.device._pointer, stream._pointer, to, source, size, way, wait)
 
 
+def declare_on_host(memory: Memory, layout: Layout, what: str, writes: bool) -> None:
+    if _core.is_checking():
+        _core.declare(memory.device._pointer, None, what, [(*layout.extent(), writes, "the array")])
+
+
 def download(memory: Memory, layout: Layout) -> NDArray[Any]:
     """A dense copy of the stored bits."""
     import numpy as np
 
     refuse_in_capture("a copy to NumPy")
-    stream = Stream._get(memory.device)
+    stream = Stream._for_work(memory.device)
     if memory.pinned:
         memory.settle()
     if memory.is_on_host:
         stream.synchronize()
+        declare_on_host(memory, layout, "numpy", writes=False)
         return layout.view(memory).copy()
     lowest, size = layout.extent()
     copy = np.empty(size // layout.dtype.itemsize, storage_of(layout.dtype))
@@ -47,10 +53,12 @@ def upload(memory: Memory, layout: Layout, stored: NDArray[Any]) -> None:
     import numpy as np
 
     refuse_in_capture("a copy from NumPy")
-    stream = Stream._get(memory.device)
+    stream = Stream._for_work(memory.device)
     if memory.pinned:
         memory.settle()
-    if memory.pinned or (memory.is_on_host and stream.query()):
+    # Whether the stream is idle is a matter of timing, which the checker must not learn from.
+    if memory.pinned or (memory.is_on_host and not _core.is_checking() and stream.query()):
+        declare_on_host(memory, layout, "copy_from", writes=True)
         np.copyto(layout.view(memory), stored)
     elif layout.nbytes > LARGEST_STAGED:
         dense = stored.astype(storage_of(layout.dtype), "C", "same_kind", copy=False)
@@ -73,7 +81,7 @@ def transfer(memory: Memory, layout: Layout, source: Memory, source_layout: Layo
     ):
         upload(memory, layout, download(source, source_layout))
         return
-    stream = Stream._get(memory.device)
+    stream = Stream._for_work(memory.device)
     way = TO_HOST if memory.pinned else TO_DEVICE if source.pinned else WITHIN_DEVICE
     queue(stream, layout.address, source_layout.address, layout.nbytes, way)
     memory.note_use(stream)

@@ -40,7 +40,7 @@ def operation(
 ) -> AbstractContextManager[list[Array]]:
     """Goes around an operation, which adds the arrays that it writes to the list."""
     level = _levels.get(device.kind, _levels.get(None, 0))
-    if state.captured is not None:
+    if state.capture:
         level &= TRACE  # The rest wait for the stream.
     return _observe(level, name, device, detail) if level else nullcontext([])
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -47,6 +48,7 @@ class Device:
         return resolve, (self.name,)
 
     def _allocator(self, pinned: bool = False) -> int:
+        _used[self] = None
         return _core.allocator(self._pointer, pinned)
 
 
@@ -69,6 +71,11 @@ class DeviceIndexError(DeviceError, AssertionError):
 
 _PLACES = {"CPUPlace": "host", "CUDAPlace": "cuda", "XPUPlace": "xpu"}
 _by_pointer: dict[int, Device] = {}
+_used: dict[Device, None] = {}  # In order.
+_parents: set[Device] = set()  # Those that a fork has made useless.
+os.register_at_fork(
+    after_in_child=lambda: _parents.update(d for d in _by_pointer.values() if d.kind != "host")
+)
 
 
 def _at(pointer: int) -> Device:
@@ -86,8 +93,8 @@ def of_kind(kind: str | None) -> list[Device]:
 
 
 def in_use(kind: str | None) -> list[Device]:
-    """All of one kind; or of any kind, those that the program has come across."""
-    return of_kind(kind) if kind else list(_by_pointer.values())
+    """All of one kind; or of any kind, those whose allocators this process has used."""
+    return of_kind(kind) if kind else [each for each in list(_used) if each not in _parents]
 
 
 def refusal(problem: str, error: type[DeviceError] = DeviceError) -> DeviceError:

@@ -3,6 +3,7 @@ where all libraries use the same one, can share."""
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 from ullage import _core
@@ -82,4 +83,7 @@ def borrow(source: object) -> tuple[Memory, Layout]:
         raise BufferError(f"DLPack's (code, bits, lanes) {element} is no type that ullage has")
     strides = dense_strides(shape) if strides is None else strides
     layout = Layout(address, BY_DLPACK[element], as_shape(shape), strides, bool(flags & READ_ONLY))
-    return Memory(_device_for(*device), keeper), layout
+    memory = Memory(_device_for(*device), keeper)
+    if _core.is_checking():
+        weakref.finalize(memory, _core.declare_released, memory.device._pointer, *layout.extent())
+    return memory, layout

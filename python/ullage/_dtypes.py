@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
+    from numpy.typing import ArrayLike, NDArray
 
 DTypeLike: TypeAlias = Any
 
@@ -75,10 +75,13 @@ def storage_of(dtype: DType) -> str:
     return "uint16" if dtype is BFLOAT16 else str(dtype)
 
 
-def to_storage(values: NDArray[Any], dtype: DType) -> NDArray[Any]:
+def to_storage(source: ArrayLike, dtype: DType) -> NDArray[Any]:
     """Values that `copyto` can put into storage_of(dtype)."""
     import numpy as np
 
+    values = np.asarray(source)
+    if "int" in dtype and values.dtype.kind in "iu" and isinstance(source, int | list | tuple):
+        return np.asarray(source, str(dtype))  # Python's integers have no width, only a value.
     if dtype is not BFLOAT16:
         return values
     single = values.astype(np.float32, casting="same_kind")

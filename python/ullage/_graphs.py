@@ -1,13 +1,10 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
-from itertools import count
 
 from ullage import _core
 from ullage._devices import DeviceLike, resolve
-from ullage._streams import Stream, made_current_stream, refuse_in_capture, state
-
-_numbers = count(1)
+from ullage._streams import Capture, Stream, refuse_in_capture, state
 
 
 class Graph:
@@ -17,7 +14,7 @@ class Graph:
     def __init__(self, device: DeviceLike = None) -> None:
         self.device = resolve(device, "cuda")
         self._handle: _core.Handle | None = None
-        self._kept: list[object] = []
+        self._uses = Capture()
 
     def __enter__(self) -> Graph:
         refuse_in_capture("another graph")
@@ -25,15 +22,15 @@ class Graph:
             raise RuntimeError("a graph is captured only once")
         stream = Stream(self.device)
         with ExitStack() as stack:
-            stack.enter_context(made_current_stream(stream))
+            stack.enter_context(stream)
             self._handle = _core.graph_begin(self.device._allocator(), stream._pointer)
             stack.callback(_core.graph_end, self._handle.pointer)
-            state.captured, state.capture_number = self._kept, next(_numbers)
+            state.capture = self._uses
             self._capture = stack.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        state.captured = None
+        state.capture = None
         self._capture.close()
 
     def replay(self) -> None:
@@ -41,7 +38,10 @@ class Graph:
         if not self._handle:
             raise RuntimeError("nothing has been captured: use the graph in a `with` block first")
         refuse_in_capture("another graph")
+        stream = Stream._for_work(self.device)
         _core.graph_launch(self._handle.pointer)
+        for memory in self._uses.touched:
+            memory.note_use(stream)
 
     def __del__(self) -> None:
         self._handle = None  # That waits for the replays, so it goes before what they use.

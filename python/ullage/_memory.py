@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import weakref
+
 from ullage import _core
 from ullage._devices import Device
-from ullage._streams import Event, Stream, state
+from ullage._streams import Capture, Event, Stream, state
 
 
 class Memory:
@@ -22,8 +24,22 @@ class Memory:
 
     def note_use(self, stream: Stream) -> None:
         """Comes after work that uses it has been queued."""
-        self.latest = stream
-        stream._keep(self.owner)
+        if state.capture:
+            state.capture.touched.add(self)
+            if state.capture is not self.made_in():
+                state.capture.kept.append(self)
+            self.protect_from(stream)
+        else:
+            self.latest = stream
+            self.outlast(stream)
+
+    def made_in(self) -> Capture | None:
+        """The capture in whose pool it lies."""
+        return None
+
+    def outlast(self, stream: Stream) -> None:
+        """Keeps it valid until the stream's work so far has finished."""
+        _core.keep(stream.device._pointer, stream._pointer, self.owner)
 
     def protect_from(self, stream: Stream) -> None:
         """Keeps it from being used again, once freed, until the stream has passed the free.
@@ -44,16 +60,15 @@ class Block(Memory):
 
     def __init__(self, device: Device, size: int) -> None:
         self.device = device
-        self.home = self.latest = Stream._get(device)
-        # A graph's own pool keeps what was made in its capture.
-        self.made_in = None if self.pinned or state.captured is None else state.capture_number
+        self.home = self.latest = Stream._for_work(device)
+        self.capture = weakref.ref(state.capture) if state.capture and not self.pinned else None
         self.allocator = device._allocator(self.pinned)
         self.owner = _core.alloc(self.allocator, min(size, 2**64 - 1), self.home._pointer)
 
-    def note_use(self, stream: Stream) -> None:
-        self.latest = stream
-        if state.captured is not None and state.capture_number != self.made_in:
-            stream._keep(self)
+    def made_in(self) -> Capture | None:
+        return self.capture() if self.capture else None
+
+    def outlast(self, stream: Stream) -> None:
         self.protect_from(stream)
 
     def protect_from(self, stream: Stream) -> None:
@@ -70,17 +85,11 @@ class PinnedBlock(Block):
     def __init__(self, device: Device, size: int) -> None:
         super().__init__(device, size)
         self.uses: dict[Stream, Event] = {}
-        self.is_in_graph = False
 
-    def note_use(self, stream: Stream) -> None:
-        super().note_use(stream)
-        if state.captured is None:
-            self.uses[stream] = stream.record_event(self.uses.get(stream))
-        else:
-            self.is_in_graph = True
+    def outlast(self, stream: Stream) -> None:
+        super().outlast(stream)
+        self.uses[stream] = stream.record_event(self.uses.get(stream))
 
     def settle(self) -> None:
         for event in list(self.uses.values()):
             event.synchronize()
-        if self.is_in_graph:
-            super().settle()

@@ -4,25 +4,46 @@ from __future__ import annotations
 
 import atexit
 import operator
+import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import ClassVar
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import TYPE_CHECKING, ClassVar, TypeVar
+from weakref import WeakSet
 
 from ullage import _core
 from ullage._devices import Device, DeviceLike, made_current, resolve
+
+if TYPE_CHECKING:
+    from ullage._memory import Memory
+
+_Entered = TypeVar("_Entered")
+
+
+class Capture:
+    """What a graph's work uses."""
+
+    def __init__(self) -> None:
+        self.kept: list[object] = []  # All that its own pool does not keep.
+        self.touched: WeakSet[Memory] = WeakSet()
 
 
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.entered: list[ExitStack] = []
-        # While this thread captures a graph: what the graph must keep alive.
-        self.captured: list[object] | None = None
-        self.capture_number = 0
+        self.capture: Capture | None = None
+
+    def enter(self, context: AbstractContextManager[_Entered]) -> _Entered:
+        stack = ExitStack()
+        entered = stack.enter_context(context)
+        self.entered.append(stack)
+        return entered
 
 
 state = _ThreadState()
+_wrapped: set[int] = set()  # The streams that stand, or last stood, for another library's.
 atexit.register(_core.close_door)
+os.register_at_fork(after_in_child=_core.after_fork)
 
 
 class Stream:
@@ -35,16 +56,31 @@ class Stream:
     def __init__(self, device: DeviceLike = None, priority: int = 0) -> None:
         found = resolve(device, self._kind)
         self._adopt(found, _core.stream_create(found._pointer))
+        _wrapped.discard(self._pointer)
 
     def _adopt(self, device: Device, handle: _core.Handle) -> None:
         self.device = device
-        self._handle = handle
+        self._handle: _core.Handle | None = handle
         self._pointer = handle.pointer
 
     @staticmethod
     def _get(device: Device, current: bool = True) -> Stream:
         found = object.__new__(Stream._of_kind.get(device.kind, Stream))
         found._adopt(device, _core.stream_get(device._pointer, current))
+        if found._pointer in _wrapped:
+            # Only the ExternalStream keeps it wrapped. Its entry stays valid, and in order.
+            found._handle = None
+        return found
+
+    @staticmethod
+    def _for_work(device: Device) -> Stream:
+        """The current stream, if ullage may allocate or queue work on it."""
+        found = Stream._get(device)
+        if found._pointer in _wrapped and _core.stream_is_captured(device._pointer, found._pointer):
+            raise RuntimeError(
+                "another library is capturing this stream, and ullage could not keep its arrays "
+                "safe for that graph. Use ullage.cuda.Graph."
+            )
         return found
 
     @property
@@ -88,18 +124,8 @@ class Stream:
         refuse_in_capture("a Python function")
         _core.launch(self.device._pointer, self._pointer, function)
 
-    def _keep(self, kept: object) -> None:
-        """Keeps an object alive until the work queued so far has finished."""
-        if state.captured is None:
-            _core.keep(self.device._pointer, self._pointer, kept)
-        else:
-            state.captured.append(kept)
-
     def __enter__(self) -> Stream:
-        stack = ExitStack()
-        stack.enter_context(made_current_stream(self))
-        state.entered.append(stack)
-        return self
+        return state.enter(_made_current(self))
 
     def __exit__(self, *exception: object) -> None:
         state.entered.pop().close()
@@ -111,16 +137,16 @@ class Stream:
         return hash(self._pointer)
 
     def __repr__(self) -> str:
-        return f"<ullage.Stream {self._pointer:#x} on {self.device}>"
+        return f"<ullage.Stream {_core.stream_number(self._pointer)} on {self.device}>"
 
 
 class ExternalStream(Stream):
-    """Another library's stream, by its raw handle. That stream must outlive this object, and the
-    arrays that are made on it."""
+    """Another library's stream, by its raw handle. That stream must outlive this object."""
 
     def __init__(self, stream_ptr: int, device: DeviceLike = None) -> None:
         found = resolve(device, self._kind)
-        self._adopt(found, _core.stream_wrap(found._pointer, operator.index(stream_ptr)))
+        self._adopt(found, _core.stream_wrap(found._pointer, operator.index(stream_ptr), False))
+        _wrapped.add(self._pointer)
 
 
 class Event:
@@ -146,9 +172,12 @@ class Event:
         _core.event_record(self._handle.pointer, stream._pointer)
 
     def wait(self, stream: Stream | None = None) -> None:
-        """Makes later work on the stream wait for the event. Returns at once."""
+        """Makes later work on the stream wait for the event. Returns at once, unless the stream is
+        another device's: then this thread does the waiting."""
         stream = self._stream_or_current(stream)
-        if self._handle:
+        if stream.device != self.device:
+            self.synchronize()
+        elif self._handle:
             _core.event_hold_up(self._handle.pointer, stream._pointer, False)
 
     def query(self) -> bool:
@@ -170,7 +199,20 @@ class Event:
         return Stream._get(resolve(self.device, self._kind)) if stream is None else checked(stream)
 
 
-def checked(stream: Stream) -> Stream:
+class DeviceBlock:
+    """What device() gives. It can be entered any number of times."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+
+    def __enter__(self) -> Device:
+        return state.enter(made_current(self.device))
+
+    def __exit__(self, *exception: object) -> None:
+        state.entered.pop().close()
+
+
+def checked(stream: object) -> Stream:
     if not isinstance(stream, Stream):
         raise TypeError(
             f"expected an ullage.Stream, not {stream!r:.80}. "
@@ -180,7 +222,7 @@ def checked(stream: Stream) -> Stream:
 
 
 def refuse_in_capture(what: str) -> None:
-    if state.captured is not None:
+    if state.capture:
         raise RuntimeError(f"{what} cannot be captured in a graph")
 
 
@@ -192,11 +234,11 @@ def hand_over(stream: Stream, handle: int) -> None:
 
 
 @contextmanager
-def made_current_stream(stream: Stream) -> Iterator[Stream]:
-    before = Stream._get(stream.device)
+def _made_current(stream: Stream) -> Iterator[Stream]:
+    before = _core.stream_get(stream.device._pointer, True)
     with made_current(stream.device):
         _core.stream_set_current(stream._pointer)
         try:
             yield stream
         finally:
-            _core.stream_set_current(before._pointer)
+            _core.stream_set_current(before.pointer)

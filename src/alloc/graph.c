@@ -20,6 +20,17 @@ ul_status ul_capture_pool(const ul_allocator *allocator, ul_stream *stream, ul_p
     return UL_OK;
 }
 
+ul_status ul_stream_is_captured(ul_device *device, ul_stream *stream, bool *captured)
+{
+    if (!device || !captured)
+        return ul_fail_null();
+    uint64_t id;
+    UL_TRY(ul_device_resolve(device, &stream));
+    UL_TRY(ul_stream_capture_id(stream, &id));
+    *captured = id != 0;
+    return UL_OK;
+}
+
 /* Once `captures` is raised, a request that had not seen it must finish before the capture starts.
  */
 static void let_requests_finish(ul_device *device)

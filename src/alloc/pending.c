@@ -50,13 +50,22 @@ ul_status ul_pending_claim(ul_allocator *allocator, ul_block *block, ul_stream *
     return UL_OK;
 }
 
+/* An event that is recorded in a capture can never be asked, whichever library began that. */
+static ul_status record_or_defer(const ul_allocator *allocator, ul_wait *wait)
+{
+    uint64_t capture = ul_must_only_grow(allocator);
+    if (!capture)
+        UL_TRY(ul_stream_capture_id(wait->stream, &capture));
+    if (!capture)
+        UL_TRY(ul_event_record(wait->event, wait->stream));
+    wait->deferred = capture != 0;
+    return UL_OK;
+}
+
 ul_status ul_pending_record_events(ul_allocator *allocator, const ul_block *block)
 {
-    for (ul_wait *wait = claims_on(&allocator->pending, block); wait; wait = wait->next) {
-        wait->deferred = ul_must_only_grow(allocator);
-        if (!wait->deferred)
-            UL_TRY(ul_event_record(wait->event, wait->stream));
-    }
+    for (ul_wait *wait = claims_on(&allocator->pending, block); wait; wait = wait->next)
+        UL_TRY(record_or_defer(allocator, wait));
     return UL_OK;
 }
 
@@ -99,8 +108,9 @@ static ul_status advance_queues(ul_allocator *allocator, bool wait_for_events)
             ul_wait *wait = queue->oldest;
             bool done = true;
             if (wait->deferred)
-                UL_TRY(ul_event_record(wait->event, wait->stream));
-            wait->deferred = false;
+                UL_TRY(record_or_defer(allocator, wait));
+            if (wait->deferred)
+                break;
             UL_TRY(wait_for_events ? ul_event_synchronize(wait->event)
                                    : ul_event_query(wait->event, &done));
             if (!done)

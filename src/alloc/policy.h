@@ -29,7 +29,7 @@ typedef struct ul_policy_ops {
     /* Like take(), after that has failed, but by any means. For UL_ERR_NO_DEVICE_MEMORY the
      * caller writes the message. */
     ul_status (*obtain)(ul_heap *heap, uint64_t size, ul_block **out);
-    /* Returns idle memory to the device. No block is pending. */
+    /* Returns idle memory to the device. A block is pending only for a captured stream. */
     ul_status (*release_cache)(ul_allocator *allocator);
     /* Whether the free block can be found in the heap's index. */
     bool (*is_indexed)(ul_heap *heap, const ul_block *block);

@@ -1,4 +1,5 @@
 /* Calling a host function in a stream's order, by the best means that the back end has. */
+#include <semaphore.h>
 #include <stdlib.h>
 
 #include "device/device.h"
@@ -9,15 +10,16 @@ typedef struct relayed_call {
     void *argument;
     void *hold;
     bool held;
-    pthread_mutex_t *lock; /* The stream's: the two above are set under it. */
+    sem_t described; /* Posted once all of the above is set. */
 } relayed_call;
 
 /* The call is made even if the device has failed, because it may own memory. */
 static void relay(void *argument)
 {
     relayed_call *call = argument;
-    pthread_mutex_lock(call->lock);
-    pthread_mutex_unlock(call->lock);
+    while (sem_wait(&call->described) != 0)
+        continue;
+    sem_destroy(&call->described);
     if (call->held) {
         const ul_device *device = call->reached->device;
         (void)ul_event_synchronize(call->reached);
@@ -28,27 +30,35 @@ static void relay(void *argument)
     free(call);
 }
 
-/* The stream's lock is held, so that holds and calls are queued in one order. The hold comes
- * last: nothing may fail once the stream is stopped. */
-static ul_status queue_relayed(ul_stream *stream, void (*function)(void *), void *argument)
+/* The hold comes last: nothing may fail once the stream is stopped. */
+static ul_status hold_for(ul_stream *stream, relayed_call *call)
 {
     ul_device *device = stream->device;
-    if (!stream->relay)
-        UL_TRY(ul_worker_create(&stream->relay));
-    relayed_call *call = malloc(sizeof *call);
-    if (!call)
-        return ul_fail_host_memory();
-    *call = (relayed_call){.function = function, .argument = argument, .lock = &stream->lock};
-    ul_status status = ul_worker_submit(stream->relay, (ul_milestone){0}, relay, call);
-    if (status != UL_OK) {
-        free(call);
-        return status;
-    }
     UL_TRY(ul_event_create_unseen(device, &call->reached));
     UL_TRY(ul_event_record(call->reached, stream));
     UL_TRY(device->ops.stream_hold(device->backend, stream->native, &call->hold));
     call->held = true;
     return UL_OK;
+}
+
+/* The stream's lock is held, so that holds and calls are queued in one order. */
+static ul_status queue_relayed(ul_stream *stream, void (*function)(void *), void *argument)
+{
+    if (!stream->relay)
+        UL_TRY(ul_worker_create(&stream->relay));
+    relayed_call *call = malloc(sizeof *call);
+    if (!call)
+        return ul_fail_host_memory();
+    *call = (relayed_call){.function = function, .argument = argument};
+    sem_init(&call->described, 0, 0);
+    ul_status status = ul_worker_submit(stream->relay, (ul_milestone){0}, relay, call);
+    if (status != UL_OK) {
+        free(call);
+        return status;
+    }
+    status = hold_for(stream, call);
+    sem_post(&call->described);
+    return status;
 }
 
 ul_status ul_stream_launch(ul_device *device, ul_stream *stream, void (*function)(void *),
@@ -57,6 +67,10 @@ ul_status ul_stream_launch(ul_device *device, ul_stream *stream, void (*function
     if (!device || !function)
         return ul_fail_null();
     UL_TRY(ul_stream_enter(device, &stream));
+    uint64_t capture;
+    UL_TRY(ul_stream_capture_id(stream, &capture));
+    if (capture) /* A graph would call it at every launch. */
+        return ul_fail(UL_ERR_UNSUPPORTED, "a call on the host cannot be captured in a graph");
     ul_status status = UL_OK;
     if (device->ops.stream_launch) {
         status = device->ops.stream_launch(device->backend, stream->native, function, argument);

@@ -138,9 +138,7 @@ ul_stream *ul_stream_retain(ul_stream *stream)
     return stream;
 }
 
-/* Allocators go on using the entry, so its own stream takes over where the wrapped one stands.
- * Whatever happens, that one is not touched again. */
-static ul_status unwrap(ul_stream *stream)
+static ul_status take_over(ul_stream *stream)
 {
     ul_event *end = NULL;
     ul_status status = ul_event_create_unseen(stream->device, &end);
@@ -148,9 +146,18 @@ static ul_status unwrap(ul_stream *stream)
         status = ul_event_record(end, stream);
     if (status == UL_OK)
         status = ul_handle_wait_event(stream->own, end);
-    if (status != UL_OK)
-        status = ul_stream_wait(stream);
     ul_event_destroy(end);
+    return status == UL_OK ? UL_OK : ul_stream_wait(stream);
+}
+
+/* Allocators go on using the entry, so its own stream takes over where the wrapped one stands,
+ * unless that would draw it into a capture. Whatever happens, that one is not touched again. */
+static ul_status unwrap(ul_stream *stream)
+{
+    uint64_t capture;
+    ul_status status = ul_stream_capture_id(stream, &capture);
+    if (status != UL_OK || !capture)
+        status = take_over(stream);
     stream->native = stream->own;
     while (stream->callers)
         sched_yield();

@@ -1,7 +1,10 @@
 """The Python package on this machine's real devices, beside PyTorch if that is there. It uses
 unittest, because a rented machine may have no pytest and no network."""
 
+import contextlib
+import functools
 import importlib.util
+import threading
 import unittest
 
 import numpy as np
@@ -25,12 +28,18 @@ class OnEveryDevice(unittest.TestCase):
 def beside_pytorch():
     import torch
 
+    from tests.attention_cases import case
+
+    def on(place):
+        """PyTorch lends only the current device's tensors."""
+        return contextlib.nullcontext() if place == "cpu" else torch.cuda.device(place)
+
     places = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
 
     class BesidePyTorch(unittest.TestCase):
         def test_memory_is_shared_both_ways_across_streams(self):
             for place in places:
-                with self.subTest(place), ullage.Stream(place):
+                with self.subTest(place), on(place), ullage.Stream(place):
                     array = ullage.from_numpy(VALUES)
                     tensor = torch.from_dlpack(array)
                     self.assertEqual(tensor.data_ptr(), array.data_ptr())
@@ -41,17 +50,55 @@ def beside_pytorch():
         def test_work_goes_on_a_wrapped_stream(self):
             for place in places:
                 theirs = torch.cuda.Stream(place) if place != "cpu" else ullage.Stream(place)
-                with self.subTest(place), ullage.ExternalStream(theirs.cuda_stream, place):
+                with (
+                    self.subTest(place),
+                    on(place),
+                    ullage.ExternalStream(theirs.cuda_stream, place),
+                ):
                     tensor = torch.ones(1 << 24, device=place)
                     ullage.from_dlpack(tensor).zero_()
                     theirs.synchronize()
                     self.assertEqual(tensor.sum().item(), 0)
 
+        def test_attention_on_every_device_that_has_it(self):
+            for device in (
+                each for each in ullage.devices() if each.kind in ("cuda", "opencl", "host")
+            ):
+                for seed in range(100 if device.accelerator else 10):
+                    with self.subTest(device=device, seed=seed):
+                        case(seed).check(case(seed).on_arrays(device))
+
+        def test_attention_on_tensors(self):
+            for place in places:
+                for seed in range(100):
+                    with self.subTest(place=place, seed=seed):
+                        case(seed).check(case(seed).by_autograd(place))
+
+        def test_attention_follows_pytorchs_stream(self):
+            """The default stream is held back throughout, so work sent there would not be done."""
+            for place in places[1:]:
+                release, sample = threading.Event(), case(7)
+                with self.subTest(place), torch.cuda.stream(torch.cuda.Stream(place)):
+                    sample.by_autograd(place)[
+                        0
+                    ].zero_()  # It loads the kernels and fills the cache.
+                    torch.cuda.synchronize(place)
+                    ullage.default_stream(place).launch(functools.partial(release.wait, 30))
+                    try:
+                        results = [each.cpu() for each in sample.by_autograd(place)]
+                        self.assertFalse(ullage.default_stream(place).query())
+                    finally:
+                        release.set()
+                    sample.check(results)
+
+    if not places[1:]:
+        del BesidePyTorch.test_attention_follows_pytorchs_stream
+        print("PyTorch has no GPU, so attention on its streams is not checked.")
     return BesidePyTorch
 
 
 if importlib.util.find_spec("torch"):
     BesidePyTorch = beside_pytorch()
 else:
-    print("PyTorch is not installed, so sharing memory with it is not checked.")
+    print("PyTorch is not installed, so attention and sharing memory with it are not checked.")
 unittest.main(verbosity=2)

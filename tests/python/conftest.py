@@ -1,8 +1,9 @@
-"""Every back end in one process: Kunlun's stand-ins are xpu:0 and xpu:1, and Level Zero's follow."""
+"""Every back end in one process: Kunlun's devices are xpu:0 and xpu:1, and Level Zero's follow."""
 
 import gc
 import os
 import threading
+from ctypes import byref, c_void_p
 
 import pytest
 
@@ -45,6 +46,16 @@ def device(request):
 @pytest.fixture
 def standins():
     return STANDINS
+
+
+@pytest.fixture
+def cuda(standins):
+    """The stand-in, with the context of cuda:0 current."""
+    library, context = standins["cuda"], c_void_p()
+    library.cuDevicePrimaryCtxRetain(byref(context), 0)
+    library.cuCtxPushCurrent_v2(context)
+    yield library
+    library.cuCtxPopCurrent_v2(byref(context))
 
 
 class Gate:

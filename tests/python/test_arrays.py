@@ -78,6 +78,12 @@ def test_bfloat16_rounds_to_nearest_even():
     assert ullage.empty((), "bfloat16").copy_from(2).numpy() == 2
 
 
+def test_pythons_integers_go_into_any_integer_type_that_holds_them():
+    assert ullage.empty(2, "uint8").copy_from([1, 255]).numpy().tolist() == [1, 255]
+    with pytest.raises(OverflowError):
+        ullage.empty(2, "int8").copy_from(300)
+
+
 def test_a_type_is_equal_to_numpys():
     dtype = ullage.empty(1, np.float16).dtype
     assert dtype == "float16" and dtype == np.float16 and np.dtype("f2") == dtype

@@ -108,17 +108,13 @@ def test_a_consumer_on_cuda_has_its_stream_wait(gate, wrap, default):
         assert shared.numpy().tolist() == [5] * 4
 
 
-def test_cudas_special_streams(gate, standins):
-    array, context = ullage.zeros(4), ctypes.c_void_p()
-    cuda, per_thread = standins["cuda"], ctypes.c_void_p(2)
-    cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
-    cuda.cuCtxPushCurrent_v2(context)
+def test_cudas_special_streams(gate, cuda):
+    array, per_thread = ullage.zeros(4), ctypes.c_void_p(2)
     gate.hold(ullage.current_stream())
     array.__dlpack__(stream=-1)
     assert cuda.cuStreamQuery(per_thread) == 0
     array.__dlpack__(stream=2)
     assert cuda.cuStreamQuery(per_thread) == 600
-    cuda.cuCtxPopCurrent_v2(ctypes.byref(context))
     with pytest.raises(ValueError, match="stream must be"):
         array.__dlpack__(stream=0)
     with pytest.raises(ValueError, match="must be None"):

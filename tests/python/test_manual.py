@@ -7,7 +7,8 @@ import ullage
 from drivers import environment
 from helpers import ROOT, python
 
-REFERENCE = (ROOT / "docs/python.md").read_text()
+PAGES = ["docs/python.md", "docs/attention.md", "docs/checker.md"]
+REFERENCE = "".join((ROOT / page).read_text() for page in PAGES)
 PUBLIC = {*ullage.__all__, *vars(ullage.cuda)} - {"cuda", "host", "opencl", "xpu"}
 
 
@@ -24,11 +25,12 @@ def plain_signature(function):
     return text.replace("'", '"').replace(", /", "")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/xpu.zh.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/xpu.zh.md", *PAGES])
 def test_the_examples_run(page, tmp_path):
     script = f"""
         import doctest
-        result = doctest.testfile("{ROOT / page}", False, optionflags=doctest.ELLIPSIS, encoding="utf-8")
+        options = {{"optionflags": doctest.ELLIPSIS, "encoding": "utf-8"}}
+        result = doctest.testfile("{ROOT / page}", False, **options)
         print(result.failed, result.attempted > 3)"""
     assert python(script, environment("cuda", "kunlun"), cwd=tmp_path) == "0 True\n"
 

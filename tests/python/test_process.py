@@ -103,7 +103,7 @@ def test_a_forked_child_has_the_host_and_a_clear_error_for_the_rest():
                 print(ullage.zeros(3).numpy().sum())
             del arrays, objects, array
             gc.collect()
-            ullage.empty_cache("host")
+            ullage.empty_cache()
             print(ullage.memory_reserved("host"), flush=True)
             os._exit(0)
         sys.exit(os.wait()[1])"""
@@ -123,3 +123,15 @@ def test_the_interpreter_exits_with_work_in_flight(name):
                     array.copy_from(np.ones(1000))
         print("done")"""
     assert python(script, EVERYTHING) == "done\n"
+
+
+def test_the_interpreter_exits_while_a_graph_waits_for_a_function():
+    script = """
+        import time, ullage
+        array = ullage.zeros(4)
+        with ullage.cuda.Graph() as graph:
+            array.zero_()
+        ullage.current_stream().launch(lambda: time.sleep(60))
+        graph.replay()
+        time.sleep(0.1)"""
+    assert python(script, EVERYTHING) == ""

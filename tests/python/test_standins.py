@@ -11,15 +11,6 @@ PAGE = c_size_t(2 * MIB)
 ZERO = c_uint64(0)
 
 
-@pytest.fixture
-def cuda(standins):
-    library, context = standins["cuda"], c_void_p()
-    library.cuDevicePrimaryCtxRetain(byref(context), 0)
-    library.cuCtxPushCurrent_v2(context)
-    yield library
-    library.cuCtxPopCurrent_v2(byref(context))
-
-
 def refused(library, result):
     return result != 0 and library.standin_collect_misuses() == 1
 

@@ -120,7 +120,7 @@ def test_dropping_a_busy_stream_does_not_wait(device, gate):
 def test_wrong_arguments():
     event = ullage.Stream("host").record_event()
     with pytest.raises(ValueError, match=r"another device \(cuda:0, not host\)"):
-        ullage.Stream("cuda").wait_event(event)
+        event.record(ullage.Stream("cuda"))
     with pytest.raises(TypeError, match="ExternalStream"):
         ullage.set_stream(0)
     with pytest.raises(TypeError, match="callable"):
@@ -167,3 +167,77 @@ def test_a_graph_replays_and_keeps_what_it_uses():
         pass
     with pytest.raises(RuntimeError, match="nothing has been captured"):
         ullage.cuda.Graph().replay()
+
+
+def test_a_reader_comes_after_a_replay(gate):
+    source, side = ullage.from_numpy(np.ones(2)), ullage.Stream()
+    with ullage.cuda.Graph() as graph:
+        result = source.to("cuda")
+    gate.hold(side)
+    with side:
+        graph.replay()
+    threading.Timer(0.05, gate.open).start()
+    assert np.asarray(result).tolist() == [1, 1]
+
+
+def test_a_stream_waits_for_another_devices(gate):
+    other = ullage.Stream("host")
+    gate.hold(other)
+    threading.Timer(0.02, gate.open).start()
+    ullage.Stream("cuda").wait_stream(other)
+    assert gate.opened.is_set()
+
+
+def test_the_blocks_can_be_entered_again():
+    side = ullage.Stream("host")
+    for block in (ullage.stream(side), ullage.device("host")):
+        for _ in range(2):
+            with block, block:
+                assert ullage.current_device() == "host"
+    assert ullage.current_device() == "cuda:0"
+
+
+@pytest.fixture
+def foreign(cuda):
+    handle = ctypes.c_void_p()
+    assert cuda.cuStreamCreate(ctypes.byref(handle), 1) == 0
+    return handle
+
+
+def test_arrays_may_outlive_a_foreign_stream(cuda, foreign):
+    used = ullage.zeros(4)
+    ullage.synchronize()
+    with ullage.ExternalStream(foreign.value):
+        made = ullage.from_numpy([1, 2])
+        used.copy_from(3)
+    assert cuda.cuStreamDestroy_v2(foreign) == 0
+    assert (np.asarray(made).tolist(), np.asarray(used).sum()) == ([1, 2], 12)
+    del used, made
+    ullage.empty_cache()
+
+
+def test_another_librarys_capture_is_refused_and_left_sound(cuda, foreign):
+    stream, shared, kept = ullage.ExternalStream(foreign.value), ullage.empty(1), ullage.empty(1)
+    shared.record_stream(stream)
+    assert cuda.cuStreamBeginCapture_v2(foreign, 0) == 0
+    with stream:
+        for work in (lambda: ullage.empty(1), kept.zero_):
+            with pytest.raises(RuntimeError, match="another library is capturing"):
+                work()
+    with pytest.raises(RuntimeError, match="cannot be captured"):
+        stream.launch(print)
+    del shared
+    ullage.empty(1)
+    del stream
+    assert cuda.cuStreamEndCapture(foreign, ctypes.byref(ctypes.c_void_p())) == 0
+    del kept, work
+    ullage.empty_cache()
+    assert ullage.memory_reserved() == 0
+
+
+def test_a_small_copy_to_numpy_follows_a_queued_function(device):
+    with ullage.Stream(device) as stream:
+        array = ullage.zeros(4)
+        stream.launch(lambda: time.sleep(0.01))
+        ullage.Event(enable_timing=True).record()
+        assert not array.numpy().any()

@@ -90,9 +90,10 @@ static ul_status append_write(void *stream, void *to, const void *from, uint8_t 
 static ul_status queue_write(ul_ze_device *self, void *stream, uint64_t to, uint64_t from,
                              uint8_t byte, uint64_t size)
 {
-    pthread_mutex_lock(&self->lock);
+    pthread_mutex_t *list_lock;
+    UL_TRY(ul_ze_lock_list(self, stream, &list_lock));
     ul_status status = append_write(stream, ul_pointer(to), ul_pointer(from), byte, size);
-    pthread_mutex_unlock(&self->lock);
+    pthread_mutex_unlock(list_lock);
     return status;
 }
 

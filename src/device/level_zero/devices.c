@@ -22,6 +22,14 @@ ul_status ul_ze_check(const char *call, int result)
                                                    : "");
 }
 
+/* Fills `items`, an array, and sets `count`. Older drivers do not lower a count that is too high,
+ * so it is asked for first. `...` is the arguments before the count, each with a comma after it. */
+#define LIST(call, count, items, ...)                                                              \
+    ((count) = 0, UL_ZE(call, __VA_ARGS__ & (count), NULL) != UL_OK                                \
+                      ? UL_ERR_DRIVER                                                              \
+                      : ((count) = (uint32_t)ul_min(count, UL_COUNT_OF(items)),                    \
+                         (count) ? UL_ZE(call, __VA_ARGS__ & (count), items) : UL_OK))
+
 static ul_status read_properties(void *handle, ul_ze_device_properties *out)
 {
     *out = (ul_ze_device_properties){.type = UL_ZE_DEVICE_PROPERTIES};
@@ -31,8 +39,8 @@ static ul_status read_properties(void *handle, ul_ze_device_properties *out)
 static ul_status add_gpus(void *driver, unsigned *count)
 {
     void *handles[MAX_DEVICES];
-    uint32_t found = MAX_DEVICES;
-    UL_TRY(UL_ZE(zeDeviceGet, driver, &found, handles));
+    uint32_t found;
+    UL_TRY(LIST(zeDeviceGet, found, handles, driver, ));
     for (uint32_t i = 0; i < found && *count < MAX_DEVICES; i++) {
         ul_ze_device_properties properties;
         UL_TRY(read_properties(handles[i], &properties));
@@ -46,12 +54,12 @@ static ul_status add_gpus(void *driver, unsigned *count)
 ul_status ul_ze_count(unsigned *count)
 {
     void *library, *drivers[UL_ZE_MAX_ITEMS];
-    uint32_t driver_count = UL_ZE_MAX_ITEMS;
+    uint32_t driver_count;
     UL_TRY(ul_driver_open("libze_loader.so.1", NULL, "Level Zero's loader (libze1)", &library));
     UL_TRY(UL_DRIVER_RESOLVE(library, UL_LEVEL_ZERO_FUNCTIONS, false, ul_ze, zeInit));
     UL_TRY(UL_DRIVER_RESOLVE(library, UL_SYSMAN_FUNCTIONS, true, ul_ze, zesInit));
     UL_TRY(UL_ZE(zeInit, 0));
-    UL_TRY(UL_ZE(zeDriverGet, &driver_count, drivers));
+    UL_TRY(LIST(zeDriverGet, driver_count, drivers, ));
     *count = 0;
     for (uint32_t i = 0; i < driver_count; i++)
         UL_TRY(add_gpus(drivers[i], count));
@@ -62,12 +70,12 @@ ul_status ul_ze_count(unsigned *count)
 static void *match_in_sysman(const uint8_t uuid[16])
 {
     void *drivers[UL_ZE_MAX_ITEMS], *handles[MAX_DEVICES];
-    uint32_t driver_count = UL_ZE_MAX_ITEMS;
-    if (!ul_ze.zesInit || ul_ze.zesInit(0) || ul_ze.zesDriverGet(&driver_count, drivers))
+    uint32_t driver_count;
+    if (!ul_ze.zesInit || ul_ze.zesInit(0) || LIST(zesDriverGet, driver_count, drivers, ) != UL_OK)
         return NULL;
     for (uint32_t i = 0; i < driver_count; i++) {
-        uint32_t count = MAX_DEVICES;
-        if (ul_ze.zesDeviceGet(drivers[i], &count, handles))
+        uint32_t count;
+        if (LIST(zesDeviceGet, count, handles, drivers[i], ) != UL_OK)
             continue;
         for (uint32_t j = 0; j < count; j++) {
             ul_zes_device_properties found = {.type = UL_ZES_DEVICE_PROPERTIES,
@@ -86,9 +94,8 @@ static bool find_modules(ul_ze_device *self, const uint8_t uuid[16])
     const char *older = secure_getenv("ZES_ENABLE_SYSMAN");
     void *handle = older && !strcmp(older, "1") ? self->handle : match_in_sysman(uuid);
     uint64_t available, total;
-    self->module_count = UL_ZE_MAX_ITEMS;
     return handle && ul_ze.zesDeviceEnumMemoryModules &&
-           !ul_ze.zesDeviceEnumMemoryModules(handle, &self->module_count, self->modules) &&
+           LIST(zesDeviceEnumMemoryModules, self->module_count, self->modules, handle, ) == UL_OK &&
            self->module_count && ul_ze_memory_info(self, &available, &total) == UL_OK;
 }
 
@@ -111,7 +118,7 @@ static ul_status find_total(ul_ze_device *self)
     uint32_t count = UL_ZE_MAX_ITEMS;
     for (uint32_t i = 0; i < count; i++)
         memories[i] = (ul_ze_memory_properties){.type = UL_ZE_MEMORY_PROPERTIES};
-    UL_TRY(UL_ZE(zeDeviceGetMemoryProperties, self->handle, &count, memories));
+    UL_TRY(LIST(zeDeviceGetMemoryProperties, count, memories, self->handle, ));
     for (uint32_t i = 0; i < count; i++)
         self->total += memories[i].size;
     return UL_OK;
@@ -123,7 +130,7 @@ static ul_status find_compute_group(ul_ze_device *self)
     uint32_t count = UL_ZE_MAX_ITEMS;
     for (uint32_t i = 0; i < count; i++)
         groups[i] = (ul_ze_sized){.type = UL_ZE_GROUP_PROPERTIES};
-    UL_TRY(UL_ZE(zeDeviceGetCommandQueueGroupProperties, self->handle, &count, groups));
+    UL_TRY(LIST(zeDeviceGetCommandQueueGroupProperties, count, groups, self->handle, ));
     for (self->group = 0; self->group < count; self->group++)
         if (groups[self->group].flags & UL_ZE_COMPUTE_GROUP)
             return UL_OK;

@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 
+#include "base/map.h"
 #include "device/level_zero/api.h"
 #include "ullage/backend.h"
 
@@ -18,8 +19,9 @@ typedef struct ul_ze_device {
     void *modules[UL_ZE_MAX_ITEMS]; /* Sysman's memories. */
     uint32_t module_count;
 
-    pthread_mutex_t lock; /* Guards the rest, and all appending: a list is not thread-safe. */
-    void *pool;           /* Of events; the newest. */
+    pthread_mutex_t lock; /* Guards the rest. It is never held while the device is awaited. */
+    ul_map list_locks;
+    void *pool; /* Of events; the newest. */
     uint32_t pool_room;
     ul_ze_marker *spare;                  /* Reset, and ready for use. */
     ul_ze_marker *retired, *last_retired; /* Wanted by nobody, but perhaps still queued. */
@@ -38,6 +40,11 @@ ul_status ul_ze_open(unsigned index, void **self);
 ul_status ul_ze_memory_info(void *backend, uint64_t *available, uint64_t *total);
 
 /* ---- markers.c ---- */
+
+/* A list is not thread-safe. Each has its own lock, because the driver may do a small copy on the
+ * processor, and wait for the list inside the call that appends it. It comes before the device's.
+ */
+ul_status ul_ze_lock_list(ul_ze_device *self, void *list, pthread_mutex_t **lock);
 
 ul_status ul_ze_event_create(void *backend, void **event);
 void ul_ze_event_destroy(void *backend, void *event);

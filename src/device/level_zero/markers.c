@@ -104,7 +104,45 @@ static ul_status append_wait(ul_ze_device *self, void *stream, ul_ze_marker *awa
     return UL_OK;
 }
 
-/* ---- The back end's entries ---- */
+static ul_status find_list_lock(ul_ze_device *self, void *list, pthread_mutex_t **lock)
+{
+    const uint64_t *known = ul_map_find(&self->list_locks, (uintptr_t)list);
+    if (known) {
+        *lock = ul_pointer(*known);
+        return UL_OK;
+    }
+    UL_TRY(ul_map_reserve(&self->list_locks));
+    if (!(*lock = malloc(sizeof(pthread_mutex_t))))
+        return ul_fail_host_memory();
+    pthread_mutex_init(*lock, NULL);
+    return ul_map_put(&self->list_locks, (uintptr_t)list, (uintptr_t)*lock);
+}
+
+/* ---- Without it ---- */
+
+ul_status ul_ze_lock_list(ul_ze_device *self, void *list, pthread_mutex_t **lock)
+{
+    pthread_mutex_lock(&self->lock);
+    ul_status status = find_list_lock(self, list, lock);
+    pthread_mutex_unlock(&self->lock);
+    if (status == UL_OK)
+        pthread_mutex_lock(*lock);
+    return status;
+}
+
+static ul_status lock_both(ul_ze_device *self, void *list, pthread_mutex_t **list_lock)
+{
+    UL_TRY(ul_ze_lock_list(self, list, list_lock));
+    pthread_mutex_lock(&self->lock);
+    return UL_OK;
+}
+
+static ul_status unlock_both(ul_ze_device *self, pthread_mutex_t *list_lock, ul_status status)
+{
+    pthread_mutex_unlock(&self->lock);
+    pthread_mutex_unlock(list_lock);
+    return status;
+}
 
 ul_status ul_ze_event_create(void *backend, void **event)
 {
@@ -129,14 +167,14 @@ ul_status ul_ze_event_record(void *backend, void *event, void *stream)
 {
     ul_ze_device *self = backend;
     ul_ze_marker **cell = event, *marker;
-    pthread_mutex_lock(&self->lock);
+    pthread_mutex_t *list_lock;
+    UL_TRY(lock_both(self, stream, &list_lock));
     ul_status status = append(self, stream, NULL, &marker);
     if (status == UL_OK) {
         drop(self, *cell);
         *cell = marker;
     }
-    pthread_mutex_unlock(&self->lock);
-    return status;
+    return unlock_both(self, list_lock, status);
 }
 
 ul_status ul_ze_event_query(void *backend, void *event, bool *done)
@@ -176,23 +214,22 @@ ul_status ul_ze_stream_synchronize(void *backend, void *stream)
 ul_status ul_ze_stream_wait_event(void *backend, void *stream, void *event)
 {
     ul_ze_device *self = backend;
-    pthread_mutex_lock(&self->lock);
-    ul_status status = append_wait(self, stream, *(ul_ze_marker **)event);
-    pthread_mutex_unlock(&self->lock);
-    return status;
+    pthread_mutex_t *list_lock;
+    UL_TRY(lock_both(self, stream, &list_lock));
+    return unlock_both(self, list_lock, append_wait(self, stream, *(ul_ze_marker **)event));
 }
 
 ul_status ul_ze_stream_hold(void *backend, void *stream, void **hold)
 {
     ul_ze_device *self = backend;
     ul_ze_marker *gate = NULL;
-    pthread_mutex_lock(&self->lock);
+    pthread_mutex_t *list_lock;
+    UL_TRY(lock_both(self, stream, &list_lock));
     ul_status status = take(self, &gate);
     if (status == UL_OK && (status = append_wait(self, stream, gate)) != UL_OK)
         make_spare(self, gate);
-    pthread_mutex_unlock(&self->lock);
     *hold = gate;
-    return status;
+    return unlock_both(self, list_lock, status);
 }
 
 void ul_ze_stream_resume(void *backend, void *hold)

@@ -11,8 +11,13 @@ static struct _ze_device_handle_t managed[MACHINE_MAX_DEVICES];
 /* Returns how many of `there` items to fill in. */
 static uint32_t enumerate(uint32_t *count, const void *items, int there)
 {
-    *count = *count ? (uint32_t)ul_min(*count, (uint64_t)there) : (uint32_t)there;
-    return items ? *count : 0;
+    uint32_t given = *count ? (uint32_t)ul_min(*count, (uint64_t)there) : (uint32_t)there;
+#ifdef OLDER
+    *count = *count ? *count : given; /* It does not lower a count that is too high. */
+#else
+    *count = given;
+#endif
+    return items ? given : 0;
 }
 
 ze_result_t zeInit(ze_init_flags_t flags)

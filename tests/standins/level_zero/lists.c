@@ -81,6 +81,10 @@ ze_result_t zeCommandListAppendMemoryCopy(ze_command_list_handle_t hCommandList,
     REQUIRE(can_reach(hCommandList, dstptr, size) && can_reach(hCommandList, srcptr, size),
             INVALID);
     machine_command copy = {.to = (uintptr_t)dstptr, .from = (uintptr_t)srcptr, .size = size};
+    /* Intel's driver makes a small copy to ordinary memory itself, once the list is idle. */
+    if (size <= UL_KIB && !machine_is_device_address(copy.to) &&
+        !machine_owns(MACHINE_HOST, copy.to, size))
+        machine_finish(&hCommandList->queue, true);
     return append(hCommandList, copy, hSignalEvent, numWaitEvents, phWaitEvents);
 }
 

@@ -1,0 +1,123 @@
+"""PyTorch's tensors as operands, and attention under its autograd. Imported on first use."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import torch
+
+from ullage import _core, _passes
+from ullage._devices import Device, resolve
+from ullage._dtypes import DType, as_dtype
+from ullage._layout import Layout
+from ullage._operands import Library
+from ullage._problem import Problem, split_bias
+from ullage._streams import Stream
+
+
+class _OnHost(Library):
+    noun = "a PyTorch tensor"
+
+    def describe(self, array: Any) -> tuple[Layout, Device]:
+        if array.device.type not in ("cpu", "cuda"):
+            raise ValueError(f"is on {array.device}, but must be on the CPU or CUDA")
+        if array.layout != torch.strided or array.is_nested or array.is_neg():
+            raise ValueError("must be an ordinary strided tensor")
+        layout = Layout(array.data_ptr(), as_dtype(array.dtype), tuple(array.shape), array.stride())
+        return layout, resolve(str(array.device))
+
+    def empty(self, shape: tuple[int, ...], dtype: DType, like: Any) -> Any:
+        return torch.empty(shape, dtype=getattr(torch, dtype), device=like.device)
+
+    def zero(self, array: Any) -> None:
+        array.zero_()
+
+    def threads(self) -> int:
+        return int(torch.get_num_threads())
+
+    def draw_seed(self) -> int:
+        return int(torch.randint(2**63 - 1, (), device="cpu"))
+
+
+@cache
+def _wrapped(device: Device, handle: int) -> Stream:
+    """Ullage allocates nothing on it, so it never has to be unwrapped."""
+    stream = object.__new__(Stream)
+    stream._adopt(device, _core.stream_wrap(device._pointer, handle, True))
+    return stream
+
+
+class _OnCuda(_OnHost):
+    """PyTorch's allocator gives the workspace too, so that its CUDA graphs can capture the call."""
+
+    is_synchronous = False
+
+    def stream(self, device: Device) -> Stream:
+        return _wrapped(device, torch.cuda.current_stream(device.index).cuda_stream)
+
+    def workspace(self, size: int, like: Any) -> Any:
+        return torch.empty(size, dtype=torch.uint8, device=like.device)
+
+    def note_use(self, arrays: Sequence[Any], stream: Stream) -> None:
+        """The checker sees none of PyTorch's waits, so it must not remember these uses."""
+        for array in arrays if _core.is_checking() else ():
+            _core.declare_released(stream.device._pointer, *self.describe(array)[0].extent())
+
+
+_ON_HOST, _ON_CUDA = _OnHost(), _OnCuda()
+
+
+def library_of(tensor: Any) -> Library:
+    return _ON_CUDA if tensor.is_cuda else _ON_HOST
+
+
+class _Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, problem: Problem, seed: int, *inputs: Any) -> Any:
+        output, logsumexp = _passes.forward(problem, seed, True)
+        # Only save_for_backward may hold a tensor, or checkpointing and offloading save nothing.
+        ctx.options, ctx.seed = (problem.mask._with(_bias=None), problem.p, problem.scale), seed
+        ctx.save_for_backward(*inputs, output, logsumexp)
+        return output
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Any) -> Any:
+        query, key, value, bias, output, logsumexp = ctx.saved_tensors
+        problem = Problem((query, key, value, bias), *ctx.options)
+        gradients = _passes.backward(
+            problem,
+            grad.resolve_neg(),
+            output,
+            logsumexp.contiguous(),
+            ctx.seed,
+            ctx.needs_input_grad[-1],
+        )
+        return None, None, *gradients
+
+
+def _attend(
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_bias: Any,
+    p: float,
+    scale: float | None,
+    seed: int | None,
+) -> Any:
+    mask, bias = split_bias(attn_bias)
+    inputs = query, key, value, bias
+    problem = Problem(inputs, mask, p, scale)
+    seed = problem.seed_from(seed, may_draw=True)
+    if torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in inputs):
+        return _Attention.apply(problem, seed, *inputs)
+    return _passes.forward(problem, seed, False)[0]
+
+
+def attend(*arguments: Any) -> Any:
+    """Under torch.compile it is a break in the graph, and runs as it does elsewhere."""
+    return (torch.compiler.disable(_attend) if torch.compiler.is_compiling() else _attend)(
+        *arguments
+    )
