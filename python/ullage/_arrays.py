@@ -148,10 +148,12 @@ class Array:
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self.__dlpack_device__()[0] != _dlpack.CUDA or self.dtype is BFLOAT16:
             raise AttributeError(f"{self} is not on CUDA, or its type has no name there")
-        current = Stream._get(self._memory.device)
-        for other in self._memory.streams() - {current}:
-            current.wait_stream(other)
-        self._memory.note_use(current)
+        # Some consumers, PyTorch among them, pass over "stream", and mostly use the default one.
+        current, usual = (Stream._get(self._memory.device, which) for which in (True, False))
+        for waiter in {current, usual}:
+            for other in self._memory.streams() - {waiter}:
+                waiter.wait_stream(other)
+            self._memory.protect_from(waiter)
         return {**self._layout.interface(), "stream": current.handle}
 
     def __len__(self) -> int:

@@ -135,6 +135,8 @@ def test_the_cuda_array_interface_names_a_stream_that_comes_after_the_work(gate)
         "stream": 1,
     }
     assert not ullage.default_stream().query()
+    with ullage.Stream() as third:
+        assert array.__cuda_array_interface__["stream"] == third.handle and not third.query()
     for other in (ullage.empty(1, device="xpu"), ullage.empty(1, pin_memory=True)):
         assert not hasattr(other, "__cuda_array_interface__")
 
