@@ -19,6 +19,8 @@ _NO_VIEW = (0, 0, 0, 0, 0)
 
 # Where a tensor has its group, and after that its head, once it has five dimensions.
 _ROWS, _SCORES = 2, 1
+# The binding's order: query, key, value, bias and output, and then their gradients likewise.
+_FORWARD_AXES = (_ROWS, _ROWS, _ROWS, _SCORES, _ROWS)
 
 
 def _five_dimensional(layout: Layout, axis: int) -> Layout:
@@ -83,13 +85,14 @@ def _calls(
     """The library's arguments, and the first row of the logsumexp, for each call. There is one,
     unless groups and heads cannot be one dimension; or there is dropout, whose pattern must
     not depend on strides."""
-    axes = [_SCORES if place in (3, 8) else _ROWS for place in range(len(layouts))]
+    is_forward = len(layouts) == len(_FORWARD_AXES)
+    axes = _FORWARD_AXES * (1 if is_forward else 2)
     full = [
         each and _five_dimensional(each, axis) for each, axis in zip(layouts, axes, strict=True)
     ]
     query, key, value = full[:3]
     assert query and key and value
-    if len(layouts) <= 5 and _is_expanded(key) and _is_expanded(value):
+    if is_forward and _is_expanded(key) and _is_expanded(value):
         key = full[1] = key._replace(shape=(*key.shape[:3], 1, key.shape[4]))
         full[2] = value._replace(shape=(*value.shape[:3], 1, value.shape[4]))
     pairs = list(zip(full, axes, strict=True))
@@ -113,7 +116,7 @@ def workspace(problem: Problem, backward: bool) -> int:
         return 0
     output = Layout(0, problem.dtype, problem.output_shape, dense_strides(problem.output_shape))
     layouts = [problem.query, problem.key, problem.value, problem.bias, output]
-    numbers, _, _ = next(_calls(problem, layouts + [None] * backward, 0))
+    numbers, _, _ = next(_calls(problem, layouts + [None] * len(layouts) * backward, 0))
     return _core.attention_workspace(problem.device._pointer, numbers, backward)
 
 

@@ -1,9 +1,7 @@
 #include "base/team.h"
 
-#include <pthread.h>
-#include <signal.h>
-
 #include "base/base.h"
+#include "base/thread.h"
 
 /* Lives on the stack of member 0. */
 typedef struct team {
@@ -78,13 +76,8 @@ static void *help(void *unused)
 
 static bool start_thread(void)
 {
-    /* A thread inherits its mask, so there is no moment at which it could take a signal. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
-    bool started = pthread_create(&thread, NULL, help, NULL) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    bool started = ul_thread_start(&thread, help, NULL);
     if (started)
         pthread_detach(thread);
     return started;

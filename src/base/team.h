@@ -1,5 +1,5 @@
 /* Lends threads to a caller, from one pool for the whole process. Threads start when they are first
- * wanted, block every signal, and then stay. The child of a fork() starts with none. */
+ * wanted, and then stay. The child of a fork() starts with none. */
 #ifndef UL_BASE_TEAM_H
 #define UL_BASE_TEAM_H
 

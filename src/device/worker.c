@@ -1,8 +1,8 @@
 #include "device/worker.h"
 
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
+
+#include "base/thread.h"
 
 typedef struct task {
     struct task *next;
@@ -85,20 +85,6 @@ void ul_worker_destroy(ul_worker *worker)
     free(worker);
 }
 
-/* Signals from outside belong to the program's own threads. Faults stay with the task. */
-static bool start_thread(ul_worker *worker)
-{
-    static const int FAULTS[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
-    sigset_t blocked, before;
-    sigfillset(&blocked);
-    for (size_t i = 0; i < UL_COUNT_OF(FAULTS); i++)
-        sigdelset(&blocked, FAULTS[i]);
-    pthread_sigmask(SIG_SETMASK, &blocked, &before);
-    bool started = !pthread_create(&worker->thread, NULL, work, worker);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return started;
-}
-
 ul_status ul_worker_submit(ul_worker *worker, ul_milestone after, void (*function)(void *),
                            void *argument)
 {
@@ -108,7 +94,7 @@ ul_status ul_worker_submit(ul_worker *worker, ul_milestone after, void (*functio
     *added = (task){NULL, after, function, argument};
 
     pthread_mutex_lock(&worker->lock);
-    if (!worker->started && !start_thread(worker)) {
+    if (!worker->started && !ul_thread_start(&worker->thread, work, worker)) {
         pthread_mutex_unlock(&worker->lock);
         free(added);
         return ul_fail(UL_ERR_DRIVER, "cannot start a thread for a stream");

@@ -9,9 +9,6 @@
 
 #define MOST_DIMENSIONS 16
 
-#define ASK(device, what, answer)                                                                  \
-    UL_CL(clGetDeviceInfo, (device)->handle, what, sizeof(answer), &(answer), NULL)
-
 /* OpenCL gives the whole log or none; the message keeps its start. */
 static ul_status fail_with_log(const ul_opencl_device *device, void *built)
 {
@@ -55,7 +52,7 @@ static ul_status compile(const ul_opencl_device *device, size_t lanes, void **ke
     const char *source = ul_opencl_source;
     uint64_t type;
     int result;
-    UL_TRY(ASK(device, UL_CL_DEVICE_TYPE, type));
+    UL_TRY(UL_CL_ASK(device->handle, UL_CL_DEVICE_TYPE, type));
     void *built = ul_cl.clCreateProgramWithSource(device->context, 1, &source, NULL, &result);
     UL_TRY(ul_opencl_check("clCreateProgramWithSource", result));
     char options[64]; /* Without -w, some drivers print a count of warnings. */
@@ -73,8 +70,8 @@ static ul_status build(void *backend, ul_gpu_program *program)
 {
     const ul_opencl_device *device = backend;
     size_t most_threads, by_dimension[MOST_DIMENSIONS];
-    UL_TRY(ASK(device, UL_CL_DEVICE_GROUP_SIZE, most_threads));
-    UL_TRY(ASK(device, UL_CL_DEVICE_GROUP_SIDES, by_dimension));
+    UL_TRY(UL_CL_ASK(device->handle, UL_CL_DEVICE_GROUP_SIZE, most_threads));
+    UL_TRY(UL_CL_ASK(device->handle, UL_CL_DEVICE_GROUP_SIDES, by_dimension));
     most_threads = ul_min(most_threads, by_dimension[0]);
     for (size_t lanes = UL_GPU_LANES; lanes; lanes /= 2) {
         if (lanes * lanes > most_threads)

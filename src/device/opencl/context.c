@@ -55,24 +55,21 @@ ul_status ul_opencl_count(unsigned *count)
     return UL_OK;
 }
 
-#define ASK(device, what, answer)                                                                  \
-    UL_CL(clGetDeviceInfo, device, what, sizeof(answer), &(answer), NULL)
-
 static bool uses_svm(void *device)
 {
     const char *forced = secure_getenv("ULLAGE_OPENCL_BUFFERS");
     uint64_t capabilities = 0;
     return !(forced && !strcmp(forced, "1")) && ul_cl.clSVMAlloc &&
-           ASK(device, UL_CL_DEVICE_SVM, capabilities) == UL_OK && capabilities;
+           UL_CL_ASK(device, UL_CL_DEVICE_SVM, capabilities) == UL_OK && capabilities;
 }
 
 ul_status ul_opencl_describe(unsigned index, ul_device_info *info)
 {
     uint64_t type;
-    UL_TRY(ASK(devices[index], UL_CL_DEVICE_TYPE, type));
-    UL_TRY(ASK(devices[index], UL_CL_DEVICE_NAME, info->model));
-    UL_TRY(ASK(devices[index], UL_CL_DEVICE_GLOBAL_MEMORY, info->total));
-    UL_TRY(ASK(devices[index], UL_CL_DEVICE_MAX_ALLOCATION, info->largest_allocation));
+    UL_TRY(UL_CL_ASK(devices[index], UL_CL_DEVICE_TYPE, type));
+    UL_TRY(UL_CL_ASK(devices[index], UL_CL_DEVICE_NAME, info->model));
+    UL_TRY(UL_CL_ASK(devices[index], UL_CL_DEVICE_GLOBAL_MEMORY, info->total));
+    UL_TRY(UL_CL_ASK(devices[index], UL_CL_DEVICE_MAX_ALLOCATION, info->largest_allocation));
     info->accelerator = !(type & UL_CL_TYPE_CPU);
     /* Shared virtual memory is aligned to 128 bytes, so allocations are padded. */
     if (uses_svm(devices[index]))

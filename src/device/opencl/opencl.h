@@ -34,6 +34,9 @@ extern ul_opencl_api ul_cl;
 ul_status ul_opencl_check(const char *call, int result);
 #define UL_CL(call, ...) ul_opencl_check(#call, ul_cl.call(__VA_ARGS__))
 
+#define UL_CL_ASK(device, what, answer)                                                            \
+    UL_CL(clGetDeviceInfo, device, what, sizeof(answer), &(answer), NULL)
+
 /* Queues a command that waits for nothing but the queue, and sends it on its way. */
 #define UL_CL_QUEUE(call, queue, ...)                                                              \
     ul_opencl_flush(queue, UL_CL(call, queue, __VA_ARGS__, 0, NULL, NULL))
