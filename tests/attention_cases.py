@@ -70,6 +70,12 @@ def some_mask(rng, batch, queries, keys):
     return mask, band(queries, keys, **rule)
 
 
+def moved(tensor, place):
+    """With its strides and gaps, which .to() would close."""
+    storage = torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage()).to(place)
+    return storage.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
 @dataclass
 class Case:
     inputs: list  # Query, key, value, and perhaps a bias.
@@ -101,11 +107,11 @@ class Case:
         return [output.detach(), *torch.autograd.grad(output, inputs, self.grad.double())]
 
     def by_autograd(self, place):
-        inputs = [each.to(place).detach().requires_grad_() for each in self.inputs]
+        inputs = [moved(each, place).requires_grad_() for each in self.inputs]
         output = ullage.memory_efficient_attention(
             *inputs[:3], self.attn_bias(inputs), scale=self.scale
         )
-        return [output, *torch.autograd.grad(output, inputs, self.grad.to(place))]
+        return [output, *torch.autograd.grad(output, inputs, moved(self.grad, place))]
 
     def on_arrays(self, device):
         grad, *inputs = (ullage.from_dlpack(each).to(device) for each in (self.grad, *self.inputs))

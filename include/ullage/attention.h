@@ -67,6 +67,8 @@ typedef struct ul_attention_problem {
     uint32_t threads;
     /* ul_attention_workspace() bytes, aligned to 512; NULL to take them from the allocator. */
     void *workspace;
+    /* Tells the stream checker nothing, for memory whose waits it cannot see. */
+    bool undeclared;
 } ul_attention_problem;
 
 /* Each has the shape of what it is the gradient of. */

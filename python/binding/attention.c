@@ -6,17 +6,17 @@ enum { FORWARD_VIEWS = 5, BACKWARD_VIEWS = 10 };
 static int to_problem(PyObject *tuple, void *out)
 {
     ul_attention_problem *problem = out;
-    int dtype, has_scale, causal, bottom_right, windowed;
+    int dtype, has_scale, causal, bottom_right, windowed, undeclared;
     unsigned long long seed;
     Py_ssize_t size;
     *problem = (ul_attention_problem){0};
-    if (!PyArg_ParseTuple(tuple, "i(IIIIIII)(pf)(pppII)(y#y#)dKI", &dtype, &problem->batch,
+    if (!PyArg_ParseTuple(tuple, "i(IIIIIII)(pf)(pppII)(y#y#)dKIp", &dtype, &problem->batch,
                           &problem->query_length, &problem->key_length, &problem->heads,
                           &problem->key_heads, &problem->head_size, &problem->value_size,
                           &has_scale, &problem->scale, &causal, &bottom_right, &windowed,
                           &problem->window_left, &problem->window_right, &problem->query_starts,
                           &size, &problem->key_starts, &size, &problem->dropout, &seed,
-                          &problem->threads))
+                          &problem->threads, &undeclared))
         return false;
     problem->dtype = (ul_dtype)dtype;
     problem->has_scale = has_scale;
@@ -25,6 +25,7 @@ static int to_problem(PyObject *tuple, void *out)
     problem->windowed = windowed;
     problem->sequences = size ? (uint32_t)((size_t)size / sizeof(uint32_t) - 1) : 0;
     problem->seed = seed;
+    problem->undeclared = undeclared;
     return true;
 }
 
@@ -52,6 +53,17 @@ static bool read_views(PyObject *list, ul_view *const *views)
     return true;
 }
 
+/* Synchronising the stream would also speak of other work, which a fork() may have lost. */
+static ul_status wait_for_own_work(ul_device *device, ul_stream *stream)
+{
+    ul_event *done = NULL;
+    ul_status status = ul_event_create(device, &done);
+    if (status == UL_OK && (status = ul_event_record(done, stream)) == UL_OK)
+        status = ul_event_synchronize(done);
+    ul_event_destroy(done);
+    return status == UL_OK ? UL_OK : ul_stream_synchronize(device, stream);
+}
+
 /* One call, so that no interrupt can come before the wait and free what the work uses. */
 static ul_status attend(ul_device *device, ul_stream *stream, const ul_attention_problem *problem,
                         const ul_attention_gradients *gradients, bool wait)
@@ -61,7 +73,7 @@ static ul_status attend(ul_device *device, ul_stream *stream, const ul_attention
     if (status == UL_OK)
         status = gradients ? ul_attention_backward(allocator, stream, problem, gradients)
                            : ul_attention(allocator, stream, problem);
-    return status == UL_OK && wait ? ul_stream_synchronize(device, stream) : status;
+    return status == UL_OK && wait ? wait_for_own_work(device, stream) : status;
 }
 
 FUNCTION(attention)

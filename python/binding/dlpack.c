@@ -135,6 +135,8 @@ FUNCTION(borrow)
                             "capsule that has not been used, not %.80R",
                             capsule);
     void *managed = PyCapsule_GetPointer(capsule, FRESH[versioned]);
+    if (!managed)
+        return NULL;
     const versioned_tensor *newer = versioned ? managed : NULL;
     if (newer && newer->major != 1)
         return PyErr_Format(PyExc_BufferError, "DLPack %u is not supported", newer->major);
@@ -147,7 +149,7 @@ FUNCTION(borrow)
     if (!keeper)
         return NULL;
     return Py_BuildValue("NK(ii)(BBH)NNK", keeper,
-                         (unsigned long long)((uintptr_t)given->data + given->byte_offset),
+                         (unsigned long long)(uintptr_t)given->data + given->byte_offset,
                          given->device_type, given->device_index, given->code, given->bits,
                          given->lanes, tuple_of(given->shape, given->rank),
                          given->strides ? tuple_of(given->strides, given->rank) : none_if(true),

@@ -18,20 +18,14 @@ FUNCTION(stream_create)
                : NULL;
 }
 
-static void never_end(void *stream, void *unused)
-{
-}
-
 FUNCTION(stream_wrap)
 {
     ul_device *device;
     void *native;
-    int for_good;
     ul_stream *stream;
-    return PyArg_ParseTuple(arguments, POINTER POINTER "p", INTO(device), INTO(native),
-                            &for_good) &&
+    return PyArg_ParseTuple(arguments, POINTER POINTER, INTO(device), INTO(native)) &&
                    CALL(ul_stream_wrap(device, native, &stream))
-               ? handle_new(for_good ? never_end : end_stream, stream, NULL)
+               ? handle_new(end_stream, stream, NULL)
                : NULL;
 }
 

@@ -116,6 +116,7 @@ class Array:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         self._memory.settle()
         if self._memory.is_on_host and self.dtype is not BFLOAT16 and not copy:
+            _copies.declare_on_host(self._memory, self._layout, "numpy.asarray", writes=False)
             values = self._layout.view(self._memory)
         elif copy is False:
             raise ValueError(f"{self} can become a NumPy array only by a copy")

@@ -76,6 +76,31 @@ def _ask(source: Any) -> object:
         return source.__dlpack__(**options)
 
 
+def _owner_of(source: Any, memory: Memory) -> object:
+    """What lives as long as the lent memory does, as far as that can be told."""
+    if hasattr(source, "untyped_storage"):
+        return source.untyped_storage()
+    while type(base := getattr(source, "base", None)) is type(source):
+        source = base
+    return source if hasattr(source, "base") and type(source).__weakrefoffset__ else memory
+
+
+_watched: set[tuple[int, int, int]] = set()
+
+
+def _release_with(owner: object, device: Device, extent: tuple[int, int]) -> None:
+    """The lender may use the addresses again once the owner is gone, so the checker must then
+    forget their uses; unless the memory is ullage's own, come back by way of another library."""
+    key = id(owner), *extent
+    if key in _watched:
+        return
+    segments = (row[0] for row in _core.blocks(device._allocator()))
+    if not any(0 <= extent[0] - address < size for address, size, *_ in segments):
+        _watched.add(key)
+        weakref.finalize(owner, _watched.discard, key)
+        weakref.finalize(owner, _core.declare_released, device._pointer, *extent)
+
+
 def borrow(source: object) -> tuple[Memory, Layout]:
     capsule = _ask(source) if hasattr(source, "__dlpack__") else source
     keeper, address, device, element, shape, strides, flags = _core.borrow(capsule)
@@ -85,5 +110,5 @@ def borrow(source: object) -> tuple[Memory, Layout]:
     layout = Layout(address, BY_DLPACK[element], as_shape(shape), strides, bool(flags & READ_ONLY))
     memory = Memory(_device_for(*device), keeper)
     if _core.is_checking():
-        weakref.finalize(memory, _core.declare_released, memory.device._pointer, *layout.extent())
+        _release_with(_owner_of(source, memory), memory.device, layout.extent())
     return memory, layout

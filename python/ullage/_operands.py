@@ -18,6 +18,8 @@ class Library(ABC):
     noun: str
     # Its host arrays know no streams, so work on them must be done when the call returns.
     is_synchronous = True
+    # It orders its streams by itself, so the checker could not judge its arrays.
+    waits_unseen = False
 
     @abstractmethod
     def describe(self, array: Any) -> tuple[Layout, Device]: ...

@@ -76,6 +76,7 @@ def _numbers(
         problem.p,
         seed % 2**64,
         problem.library.threads(),
+        problem.library.waits_unseen,
     )
 
 

@@ -145,7 +145,7 @@ class ExternalStream(Stream):
 
     def __init__(self, stream_ptr: int, device: DeviceLike = None) -> None:
         found = resolve(device, self._kind)
-        self._adopt(found, _core.stream_wrap(found._pointer, operator.index(stream_ptr), False))
+        self._adopt(found, _core.stream_wrap(found._pointer, operator.index(stream_ptr)))
         _wrapped.add(self._pointer)
 
 

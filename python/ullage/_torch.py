@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cache
+import sys
 from typing import Any
 
 import torch
 
-from ullage import _core, _passes
+from ullage import _passes
 from ullage._devices import Device, resolve
 from ullage._dtypes import DType, as_dtype
 from ullage._layout import Layout
 from ullage._operands import Library
 from ullage._problem import Problem, split_bias
-from ullage._streams import Stream
+from ullage._streams import ExternalStream, Stream
+
+
+def _is_traced() -> bool:
+    proxy_mode = getattr(
+        sys.modules.get("torch.fx.experimental.proxy_tensor"), "get_proxy_mode", None
+    )
+    return bool(torch.jit.is_tracing() or (proxy_mode and proxy_mode()))
 
 
 class _OnHost(Library):
@@ -25,6 +31,10 @@ class _OnHost(Library):
             raise ValueError(f"is on {array.device}, but must be on the CPU or CUDA")
         if array.layout != torch.strided or array.is_nested or array.is_neg():
             raise ValueError("must be an ordinary strided tensor")
+        if torch.autograd.forward_ad.unpack_dual(array).tangent is not None:
+            raise ValueError("has a tangent, but attention has no forward-mode derivative")
+        if _is_traced():
+            raise RuntimeError("attention cannot be traced, which would record none of its work")
         layout = Layout(array.data_ptr(), as_dtype(array.dtype), tuple(array.shape), array.stride())
         return layout, resolve(str(array.device))
 
@@ -41,29 +51,17 @@ class _OnHost(Library):
         return int(torch.randint(2**63 - 1, (), device="cpu"))
 
 
-@cache
-def _wrapped(device: Device, handle: int) -> Stream:
-    """Ullage allocates nothing on it, so it never has to be unwrapped."""
-    stream = object.__new__(Stream)
-    stream._adopt(device, _core.stream_wrap(device._pointer, handle, True))
-    return stream
-
-
 class _OnCuda(_OnHost):
     """PyTorch's allocator gives the workspace too, so that its CUDA graphs can capture the call."""
 
     is_synchronous = False
+    waits_unseen = True
 
     def stream(self, device: Device) -> Stream:
-        return _wrapped(device, torch.cuda.current_stream(device.index).cuda_stream)
+        return ExternalStream(torch.cuda.current_stream(device.index).cuda_stream, device)
 
     def workspace(self, size: int, like: Any) -> Any:
         return torch.empty(size, dtype=torch.uint8, device=like.device)
-
-    def note_use(self, arrays: Sequence[Any], stream: Stream) -> None:
-        """The checker sees none of PyTorch's waits, so it must not remember these uses."""
-        for array in arrays if _core.is_checking() else ():
-            _core.declare_released(stream.device._pointer, *self.describe(array)[0].extent())
 
 
 _ON_HOST, _ON_CUDA = _OnHost(), _OnCuda()
@@ -83,19 +81,25 @@ class _Attention(torch.autograd.Function):
         return output
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Any) -> Any:
-        query, key, value, bias, output, logsumexp = ctx.saved_tensors
-        problem = Problem((query, key, value, bias), *ctx.options)
-        gradients = _passes.backward(
-            problem,
-            grad.resolve_neg(),
-            output,
-            logsumexp.contiguous(),
-            ctx.seed,
-            ctx.needs_input_grad[-1],
+        options = ctx.options, ctx.seed, ctx.needs_input_grad[-1]
+        return None, None, *_Gradients.apply(*options, grad.resolve_neg(), *ctx.saved_tensors)
+
+
+class _Gradients(torch.autograd.Function):
+    """A function of its own, so that a second derivative is an error, and not silently zero."""
+
+    @staticmethod
+    def forward(ctx: Any, options: Any, seed: int, bias_grad: bool, grad: Any, *saved: Any) -> Any:
+        query, key, value, bias, output, logsumexp = saved
+        problem = Problem((query, key, value, bias), *options)
+        return tuple(
+            _passes.backward(problem, grad, output, logsumexp.contiguous(), seed, bias_grad)
         )
-        return None, None, *gradients
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        raise RuntimeError("memory_efficient_attention has no second derivative")
 
 
 def _attend(

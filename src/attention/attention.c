@@ -81,8 +81,8 @@ static ul_status run(ul_allocator *allocator, ul_stream *stream,
         UL_TRY(take_workspace(allocator, stream, size, &taken));
     void *workspace = taken ? taken : problem->workspace;
     uses[count++] = (ul_use){workspace, size, UL_WRITES, "the workspace"};
-    ul_status status = ul_declare(
-        device, stream, gradients ? "attention's backward pass" : "attention", uses, count);
+    const char *what = gradients ? "attention's backward pass" : "attention";
+    ul_status status = problem->undeclared ? UL_OK : ul_declare(device, stream, what, uses, count);
     if (status == UL_OK)
         status = kernel->launch(stream, &job, workspace);
     ul_status freed = ul_free(allocator, taken, stream);

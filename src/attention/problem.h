@@ -9,7 +9,7 @@
 #define UL_ATTENTION_MAX_USES 11
 
 /* Checks all but the views, and fills in the defaults. */
-ul_status ul_attention_plan(const ul_attention_problem *problem, bool backward,
+ul_status ul_attention_plan(const ul_attention_problem *given, bool backward,
                             ul_attention_job *job);
 
 /* Checks the job's views, and lists the memory of those that have any, each from its lowest byte to

@@ -33,12 +33,19 @@ typedef struct ul_past_use {
     char *description;
 } ul_past_use;
 
+/* What a driver's stream that is not wrapped has been made to wait for. */
+typedef struct ul_outside_clock {
+    const void *handle;
+    ul_clock clock;
+} ul_outside_clock;
+
 /* All zeros, but for `device`, is empty. */
 typedef struct ul_checker {
     const char *device;
     uint64_t run;
     UL_ARRAY(ul_clock) clocks;
     ul_clock host;
+    UL_ARRAY(ul_outside_clock) outside;
     UL_ARRAY(ul_past_use) uses; /* Those that later work could still conflict with. */
 } ul_checker;
 
@@ -60,6 +67,11 @@ ul_status ul_checker_copy(ul_checker *checker, const ul_clock *mark, ul_clock *o
 
 /* From now on `waiter`, a stream or UL_THE_HOST, comes after the mark. */
 ul_status ul_checker_wait(ul_checker *checker, uint32_t waiter, const ul_clock *mark);
+
+/* The same for a stream that is not wrapped, and once it is, what it has waited for meanwhile. With
+ * no memory for that, it is lost. */
+ul_status ul_checker_wait_outside(ul_checker *checker, const void *handle, const ul_clock *mark);
+void ul_checker_adopt(ul_checker *checker, uint32_t stream, const void *handle);
 
 /* Whether the host has seen all of the stream's declared work finish. */
 bool ul_checker_is_finished(ul_checker *checker, uint32_t stream);

@@ -81,6 +81,35 @@ ul_status ul_checker_wait(ul_checker *checker, uint32_t waiter, const ul_clock *
     return ul_checker_unlock(status);
 }
 
+static size_t position_of(const ul_checker *checker, const void *handle)
+{
+    size_t at = 0;
+    while (at < checker->outside.count && checker->outside.items[at].handle != handle)
+        at++;
+    return at;
+}
+
+ul_status ul_checker_wait_outside(ul_checker *checker, const void *handle, const ul_clock *mark)
+{
+    ul_checker_lock(checker);
+    size_t at = position_of(checker, handle);
+    ul_status status =
+        at < checker->outside.count ? UL_OK : UL_PUSH(checker->outside, (ul_outside_clock){handle});
+    if (status == UL_OK && mark->run == checker->run)
+        status = join(&checker->outside.items[at].clock, mark);
+    return ul_checker_unlock(status);
+}
+
+void ul_checker_adopt(ul_checker *checker, uint32_t stream, const void *handle)
+{
+    ul_clock *clock;
+    ul_checker_lock(checker);
+    size_t at = position_of(checker, handle);
+    if (at < checker->outside.count && find_clock(checker, stream, &clock) == UL_OK)
+        (void)join(clock, &checker->outside.items[at].clock);
+    ul_checker_unlock(UL_OK);
+}
+
 bool ul_checker_is_finished(ul_checker *checker, uint32_t stream)
 {
     bool finished = true;

@@ -82,6 +82,9 @@ void ul_checker_clear(ul_checker *checker)
             free(checker->clocks.items[i].ticks.items);
         for (size_t i = 0; i < checker->uses.count; i++)
             free(checker->uses.items[i].description);
+        for (size_t i = 0; i < checker->outside.count; i++)
+            free(checker->outside.items[i].clock.ticks.items);
+        free(checker->outside.items);
         free(checker->clocks.items);
         free(checker->host.ticks.items);
         free(checker->uses.items);

@@ -26,8 +26,10 @@ static void on_fork(void *owner, ul_fork_stage stage)
     if (stage != UL_IN_CHILD)
         return;
     pthread_mutex_init(&device->lock, NULL);
-    if (!device->ops.after_fork)
+    if (!device->ops.after_fork) {
         device->state = UL_DEVICE_FORKED;
+        return;
+    }
     for (uint32_t i = 0; device->state == UL_DEVICE_OPEN && i < device->stream_count; i++) {
         ul_stream *stream = device->streams[i];
         pthread_mutex_init(&stream->lock, NULL);

@@ -24,6 +24,7 @@ struct ul_stream {
     uint32_t references;   /* Under the device's lock. 0 while it is parked. */
     void *own;             /* The back end's stream that was made for it. */
     void *_Atomic native;  /* That one, or a wrapped one. */
+    void *unwrapped;       /* The handle that it last stood for, until it has another owner. */
     atomic_uint callers;   /* Threads that hold no reference but are using `native`. */
     atomic_bool lost_work; /* To a fork(). */
 

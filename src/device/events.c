@@ -145,8 +145,11 @@ ul_status ul_handle_wait_event(void *handle, ul_event *event)
     if (!event->recorded)
         return UL_OK;
     UL_TRY(device->ops.stream_wait_event(device->backend, handle, event->native));
-    const ul_stream *waiter = is_checked(event) ? ul_stream_find(device, handle) : NULL;
-    return waiter ? ul_checker_wait(&device->checker, waiter->index, &event->mark) : UL_OK;
+    if (!is_checked(event))
+        return UL_OK;
+    const ul_stream *waiter = ul_stream_find(device, handle);
+    return waiter ? ul_checker_wait(&device->checker, waiter->index, &event->mark)
+                  : ul_checker_wait_outside(&device->checker, handle, &event->mark);
 }
 
 ul_status ul_stream_wait_event(ul_stream *stream, ul_event *event)

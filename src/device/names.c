@@ -41,12 +41,12 @@ static ul_device *default_device(void)
 {
     static ul_device *_Atomic chosen;
     ul_device *device = chosen;
-    for (size_t i = 0; !device; i++) {
-        device = device_at(NULL, i);
-        if (!device)
-            return chosen = ul_device_at(ul_host_backend.name, 0);
-        device = device->info.accelerator ? chosen = device : NULL;
-    }
+    if (device)
+        return device;
+    for (size_t i = 0; (device = device_at(NULL, i)) && !device->info.accelerator;)
+        i++;
+    device = device ? device : ul_device_at(ul_host_backend.name, 0);
+    chosen = device;
     return device;
 }
 

@@ -56,8 +56,10 @@ static ul_status take_stream(ul_device *device, ul_stream **out)
 
 static void hand_out(ul_stream *stream)
 {
-    if (stream->index && !stream->references++)
+    if (stream->index && !stream->references++) {
         stream->lost_work = false;
+        stream->unwrapped = NULL;
+    }
 }
 
 ul_status ul_stream_create(ul_device *device, ul_stream **out)
@@ -82,6 +84,44 @@ ul_stream *ul_stream_find(const ul_device *device, const void *handle)
     return NULL;
 }
 
+/* Gives the entry another of the driver's streams, which takes over where the present one stands.
+ * `foreign` is whichever is not its own. If that is captured, an event would spoil the capture. */
+static ul_status change_native(ul_stream *stream, void *next, void *foreign)
+{
+    const ul_device *device = stream->device;
+    ul_event *end = NULL;
+    uint64_t capture = 0;
+    ul_status status =
+        device->info.graphs ? device->ops.capture_id(device->backend, foreign, &capture) : UL_OK;
+    if (status == UL_OK && !capture)
+        status = ul_event_create_unseen(stream->device, &end);
+    if (end && (status = ul_event_record(end, stream)) == UL_OK)
+        status = ul_handle_wait_event(next, end);
+    ul_event_destroy(end);
+    if (status != UL_OK)
+        status = ul_stream_wait(stream);
+    stream->native = next;
+    while (stream->callers)
+        sched_yield();
+    return status;
+}
+
+/* A handle that is wrapped at every step gets its entry back, with the cache and the checker's
+ * clock. It still waits for it, because the handle may by now be another stream's. */
+static ul_status attach(ul_device *device, void *handle, ul_stream **out)
+{
+    for (uint32_t i = 1; i < device->stream_count; i++) {
+        if ((*out = device->streams[i])->unwrapped != handle)
+            continue;
+        ul_status status = change_native(*out, handle, handle);
+        (*out)->native = status == UL_OK ? handle : (*out)->own;
+        return status;
+    }
+    UL_TRY(take_stream(device, out));
+    (*out)->native = handle;
+    return UL_OK;
+}
+
 static ul_status wrap(ul_device *device, void *handle, ul_stream **out)
 {
     if ((*out = ul_stream_find(device, handle)))
@@ -90,10 +130,11 @@ static ul_status wrap(ul_device *device, void *handle, ul_stream **out)
         return ul_fail(UL_ERR_INVALID_ARGUMENT, "%p is not a stream of %s", handle,
                        device->info.name);
     UL_TRY(device->ops.stream_accept(device->backend, &handle));
-    if (!(*out = ul_stream_find(device, handle))) {
-        UL_TRY(take_stream(device, out));
-        (*out)->native = handle;
-    }
+    if ((*out = ul_stream_find(device, handle)))
+        return UL_OK;
+    UL_TRY(attach(device, handle, out));
+    if (ul_is_checking())
+        ul_checker_adopt(&device->checker, (*out)->index, handle);
     return UL_OK;
 }
 
@@ -138,30 +179,11 @@ ul_stream *ul_stream_retain(ul_stream *stream)
     return stream;
 }
 
-static ul_status take_over(ul_stream *stream)
-{
-    ul_event *end = NULL;
-    ul_status status = ul_event_create_unseen(stream->device, &end);
-    if (status == UL_OK)
-        status = ul_event_record(end, stream);
-    if (status == UL_OK)
-        status = ul_handle_wait_event(stream->own, end);
-    ul_event_destroy(end);
-    return status == UL_OK ? UL_OK : ul_stream_wait(stream);
-}
-
-/* Allocators go on using the entry, so its own stream takes over where the wrapped one stands,
- * unless that would draw it into a capture. Whatever happens, that one is not touched again. */
+/* Allocators go on using the entry. Whatever happens, the wrapped stream is not touched again. */
 static ul_status unwrap(ul_stream *stream)
 {
-    uint64_t capture;
-    ul_status status = ul_stream_capture_id(stream, &capture);
-    if (status != UL_OK || !capture)
-        status = take_over(stream);
-    stream->native = stream->own;
-    while (stream->callers)
-        sched_yield();
-    return status;
+    stream->unwrapped = stream->native;
+    return change_native(stream, stream->own, stream->unwrapped);
 }
 
 ul_status ul_stream_release(ul_stream *stream)

@@ -209,8 +209,8 @@ static void a_loop_that_never_waits_on_the_host_is_checked_in_flat_memory(void *
     bench self = open_bench(&TIGHT, UL_GIB);
     void *weights = take(&self, 4096, 0);
     for (uint64_t step = 0; step < 20000; step++) {
-        void *scratch = take(&self, 512 << step % 5, 0);
-        ul_use uses[] = {{weights, 4096, UL_READS}, {scratch, 512 << step % 5, UL_WRITES}};
+        void *scratch = take(&self, 512U << step % 5, 0);
+        ul_use uses[] = {{weights, 4096, UL_READS}, {scratch, 512U << step % 5, UL_WRITES}};
         OK(ul_declare(self.device, self.streams[0], "step", uses, 2));
         drop(&self, scratch);
     }

@@ -12,6 +12,7 @@ import numpy as np
 import ullage
 
 VALUES = np.arange(1 << 20, dtype="float32")
+WITH_ATTENTION = [each for each in ullage.devices() if each.kind in ("cuda", "opencl", "host")]
 
 
 class OnEveryDevice(unittest.TestCase):
@@ -23,6 +24,14 @@ class OnEveryDevice(unittest.TestCase):
                 self.assertEqual(region.peak_increase, 2 * VALUES.nbytes)
                 self.assertGreaterEqual(ullage.memory_used(), ullage.memory_reserved())
                 del array
+
+    def test_dropout_is_the_hosts(self):
+        values = np.random.default_rng(0).normal(size=(2, 100, 3, 16)).astype("float32")
+        attend = functools.partial(ullage.memory_efficient_attention, p=0.4, seed=1)
+        for device in WITH_ATTENTION:
+            with self.subTest(device):
+                result = attend(*[ullage.from_numpy(values, device)] * 3).numpy()
+                np.testing.assert_allclose(result, attend(values, values, values), atol=1e-4)
 
 
 def beside_pytorch():
@@ -61,9 +70,7 @@ def beside_pytorch():
                     self.assertEqual(tensor.sum().item(), 0)
 
         def test_attention_on_every_device_that_has_it(self):
-            for device in (
-                each for each in ullage.devices() if each.kind in ("cuda", "opencl", "host")
-            ):
+            for device in WITH_ATTENTION:
                 for seed in range(100 if device.accelerator else 10):
                     with self.subTest(device=device, seed=seed):
                         case(seed).check(case(seed).on_arrays(device))
@@ -79,9 +86,10 @@ def beside_pytorch():
             for place in places[1:]:
                 release, sample = threading.Event(), case(7)
                 with self.subTest(place), torch.cuda.stream(torch.cuda.Stream(place)):
-                    sample.by_autograd(place)[
-                        0
-                    ].zero_()  # It loads the kernels and fills the cache.
+                    # This loads the kernels and fills the cache, but leaves no right answer there.
+                    for result in sample.by_autograd(place):
+                        result.detach().fill_(torch.nan)
+                    del result
                     torch.cuda.synchronize(place)
                     ullage.default_stream(place).launch(functools.partial(release.wait, 30))
                     try:
@@ -91,8 +99,24 @@ def beside_pytorch():
                         release.set()
                     sample.check(results)
 
+        def test_attention_is_captured_in_pytorchs_graphs(self):
+            for place in places[1:]:
+                with self.subTest(place), on(place):
+                    mask = ullage.attn_bias.BlockDiagonalMask.from_seqlens([30, 70])
+                    attend = functools.partial(ullage.memory_efficient_attention, attn_bias=mask)
+                    x, graph = torch.zeros(1, 100, 2, 16, device=place), torch.cuda.CUDAGraph()
+                    attend(x, x, x)
+                    with torch.cuda.graph(graph, stream=torch.cuda.Stream()):
+                        output = attend(x, x, x)
+                    x.normal_()
+                    graph.replay()
+                    torch.testing.assert_close(
+                        output.cpu(), attend(*[x.cpu()] * 3), atol=1e-4, rtol=0
+                    )
+
     if not places[1:]:
         del BesidePyTorch.test_attention_follows_pytorchs_stream
+        del BesidePyTorch.test_attention_is_captured_in_pytorchs_graphs
         print("PyTorch has no GPU, so attention on its streams is not checked.")
     return BesidePyTorch
 

@@ -58,6 +58,13 @@ def cuda(standins):
     library.cuCtxPopCurrent_v2(byref(context))
 
 
+@pytest.fixture
+def foreign(cuda):
+    handle = c_void_p()
+    assert cuda.cuStreamCreate(byref(handle), 1) == 0
+    return handle
+
+
 class Gate:
     """Holds a stream back until it is opened. Kunlun cannot queue a call, so its queues stop."""
 

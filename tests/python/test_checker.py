@@ -129,3 +129,41 @@ def test_the_environment_switches_it_on_and_it_warns(setting, tmp_path):
         check=True,
     )
     assert ("job.py:4: StreamMistake: stream mistake on host" in done.stderr) == (setting == "1")
+
+
+def test_a_foreign_stream_keeps_its_order_between_wrappings(foreign, gate):
+    with ullage.check_streams() as mistakes:
+        gate.hold(ullage.current_stream())
+        array, wrapped = ullage.zeros(4), set()
+        array.__dlpack__(stream=foreign.value)
+        for _ in range(3):
+            with ullage.ExternalStream(foreign.value) as stream:
+                wrapped.add(repr(stream))
+                array.zero_()
+            del stream
+    assert (mistakes, len(wrapped)) == ([], 1)
+
+
+def test_a_use_is_remembered_as_long_as_the_memory_lives():
+    values, own, side = np.ones(8), ullage.host.empty(8), ullage.Stream("host")
+    view = np.from_dlpack(own)
+    with ullage.check_streams() as mistakes:
+        with side:
+            ullage.from_dlpack(values[:4]).zero_()
+        ullage.declare("kernel", writes=own, stream=side)
+        ullage.from_dlpack(view[:1])
+        del view
+        ullage.empty_cache()
+        ullage.declare("reader", ullage.from_dlpack(values))
+        np.asarray(own)
+    assert kinds(mistakes) == ["read_after_write"] * 2
+
+
+def test_the_lenders_next_array_starts_afresh():
+    memory, side = np.ones(8), ullage.Stream("host")
+    with ullage.check_streams() as mistakes:
+        for stream in (side, None):
+            array = np.frombuffer(memoryview(memory))  # As if allocated at one address twice.
+            ullage.declare("kernel", writes=ullage.from_dlpack(array), stream=stream)
+            del array
+    assert mistakes == []

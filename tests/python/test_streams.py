@@ -197,13 +197,6 @@ def test_the_blocks_can_be_entered_again():
     assert ullage.current_device() == "cuda:0"
 
 
-@pytest.fixture
-def foreign(cuda):
-    handle = ctypes.c_void_p()
-    assert cuda.cuStreamCreate(ctypes.byref(handle), 1) == 0
-    return handle
-
-
 def test_arrays_may_outlive_a_foreign_stream(cuda, foreign):
     used = ullage.zeros(4)
     ullage.synchronize()

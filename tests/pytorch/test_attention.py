@@ -2,6 +2,8 @@ import weakref
 
 import pytest
 import torch
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
 import ullage
@@ -116,3 +118,26 @@ def test_a_wrong_tensor_is_named(change, message):
     query, key, value = tensors()
     with pytest.raises(ValueError, match=message):
         attend(query, change(key), value)
+
+
+def test_what_it_cannot_differentiate_or_trace_is_an_error():
+    query, key, value = tensors()
+    (gradient,) = torch.autograd.grad(attend(query, key, value).sum(), query, create_graph=True)
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        (gradient.pow(2).sum() + query.sum()).backward()
+    with forward_ad.dual_level(), pytest.raises(ValueError, match="value has a tangent"):
+        attend(query, key, forward_ad.make_dual(value, key))
+    with pytest.raises(RuntimeError, match="cannot be traced"):
+        make_fx(lambda *inputs: attend(*inputs))(query, key, value)
+    with pytest.raises(RuntimeError, match="cannot be traced"):
+        torch.jit.trace(lambda *inputs: attend(*inputs), (query, key, value))
+
+
+def test_the_checker_remembers_a_tensor_whose_wrapper_is_gone():
+    tensor = torch.ones(1, 4, 1, 8)
+    with ullage.check_streams() as mistakes:
+        with ullage.Stream("host"):
+            ullage.from_dlpack(tensor).zero_()
+        ullage.empty_cache()
+        attend(tensor, tensor, tensor)
+    assert {each.kind for each in mistakes} == {"read_after_write"}

@@ -35,14 +35,17 @@ uint64_t machine_used(int device)
 
 uint64_t standin_used(int device)
 {
-    __attribute__((cleanup(machine_leave))) int entered = machine_enter(__func__);
-    return machine_used(device);
+    machine_enter(__func__);
+    uint64_t bytes = machine_used(device);
+    machine_leave(NULL);
+    return bytes;
 }
 
 void standin_set_foreign(int device, uint64_t bytes)
 {
-    __attribute__((cleanup(machine_leave))) int entered = machine_enter(__func__);
+    machine_enter(__func__);
     foreign[1 + device] = bytes;
+    machine_leave(NULL);
 }
 
 /* The first of these kinds that overlaps the range. */

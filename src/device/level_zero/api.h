@@ -44,6 +44,7 @@ typedef struct ul_ze_descriptor {
 } ul_ze_descriptor;
 
 /* The descriptor of physical memory, and the properties of a group of queues. */
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding)
 typedef struct ul_ze_sized {
     UL_ZE_HEAD;
     uint32_t flags;
@@ -60,6 +61,7 @@ typedef struct ul_ze_device_properties {
     char name[256];
 } ul_ze_device_properties;
 
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding)
 typedef struct ul_ze_memory_properties {
     UL_ZE_HEAD;
     uint32_t flags_and_speed[3];

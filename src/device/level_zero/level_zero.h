@@ -14,10 +14,10 @@ typedef struct ul_ze_marker ul_ze_marker;
 
 typedef struct ul_ze_device {
     void *driver, *handle, *context;
-    uint32_t group; /* Of queues that can compute. */
     uint64_t total;
     void *modules[UL_ZE_MAX_ITEMS]; /* Sysman's memories. */
     uint32_t module_count;
+    uint32_t group; /* Of queues that can compute. */
 
     pthread_mutex_t lock; /* Guards the rest. It is never held while the device is awaited. */
     ul_map list_locks;

@@ -44,14 +44,14 @@ CUresult cuMemFreeHost(void *p)
 
 /* ---- Virtual memory ---- */
 
-static uint64_t granularity(void)
+static uint64_t page_size(void)
 {
     return machine_setting("STANDIN_GRANULARITY_MIB", 2) * UL_MIB;
 }
 
 static bool is_granular(uint64_t size)
 {
-    return size && granularity() && size % granularity() == 0;
+    return size && page_size() && size % page_size() == 0;
 }
 
 static bool is_plain_device_memory(const CUmemAllocationProp *prop)
@@ -61,12 +61,12 @@ static bool is_plain_device_memory(const CUmemAllocationProp *prop)
            !prop->allocFlags.compressionType && !prop->allocFlags.usage;
 }
 
-CUresult cuMemGetAllocationGranularity(size_t *size, const CUmemAllocationProp *prop,
+CUresult cuMemGetAllocationGranularity(size_t *granularity, const CUmemAllocationProp *prop,
                                        CUmemAllocationGranularity_flags option)
 {
     ENTER();
     REQUIRE(is_plain_device_memory(prop) && option == CU_MEM_ALLOC_GRANULARITY_MINIMUM, INVALID);
-    *size = granularity();
+    *granularity = page_size();
     return CUDA_SUCCESS;
 }
 
