@@ -34,15 +34,10 @@ endif()
 include_directories(include src)
 
 find_package(Threads REQUIRED)
-# A wheel carries its own zlib where it can.
-if(SKBUILD)
-  find_library(ZLIB_LIBRARY NAMES libz.a z)
-endif()
-find_package(ZLIB)
 
 # The runtime library needs only libc and threads.
 file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS src/base/*.c src/checker/*.c src/device/*.c
-     src/pack/*.c src/alloc/*.c src/attention/*.c)
+     src/pack/*.c src/alloc/*.c src/attention/*.c src/plan/*.c)
 list(APPEND runtime_sources ${PROJECT_SOURCE_DIR}/src/formats/snapshot_words.c
      ${PROJECT_SOURCE_DIR}/src/formats/snapshot_write.c)
 # Attention picks one of these at run time.
@@ -64,15 +59,12 @@ target_link_libraries(ullage_shared PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(ullage_shared PRIVATE -Wl,-z,nodelete -Wl,-Bsymbolic-functions)
 target_link_libraries(ullage_static PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-file(GLOB tool_sources CONFIGURE_DEPENDS src/formats/*.c src/explain/*.c src/conformance/*.c
-     src/report/*.c)
+file(GLOB_RECURSE tool_sources CONFIGURE_DEPENDS src/formats/*.c src/estimate/*.c src/explain/*.c
+     src/conformance/*.c src/report/*.c)
 list(REMOVE_ITEM tool_sources ${runtime_sources})
 add_library(ullage_tools STATIC ${tool_sources})
 target_link_libraries(ullage_tools PUBLIC ullage_static)
-if(ZLIB_FOUND)
-  target_compile_definitions(ullage_tools PRIVATE UL_HAVE_ZLIB)
-  target_link_libraries(ullage_tools PRIVATE ZLIB::ZLIB)
-endif()
+include(cmake/readers.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(ullage ${cli_sources})

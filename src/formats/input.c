@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <iconv.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -13,6 +14,7 @@
 #include "base/array.h"
 
 #define CHUNK (128 * UL_KIB)
+#define LONGEST_CHARACTER 4
 /* Real snapshots expand 7 to 200 times, and a file made to exhaust memory about 1000. */
 #define MAX_EXPANSION 500
 #define ANY_EXPANSION_UP_TO (16 * UL_MIB)
@@ -23,6 +25,9 @@ typedef struct ul_source {
     ul_progress *progress;
     UL_ARRAY(uint8_t) buffer;
     bool gzipped;
+    bool wide; /* UTF-16, whose undecoded bytes wait in `units`. */
+    iconv_t decoder;
+    UL_ARRAY(char) units;
 #ifdef UL_HAVE_ZLIB
     z_stream inflater;
     bool between_members;
@@ -90,6 +95,31 @@ static ul_status start_gunzip(ul_source *source, const uint8_t *head, size_t siz
 #define gunzip read_file
 #endif
 
+static ul_status read_bytes(ul_source *source, uint8_t *into, size_t room, size_t *got)
+{
+    return (source->gzipped ? gunzip : read_file)(source, into, room, got);
+}
+
+static ul_status read_wide(ul_source *source, uint8_t *into, size_t room, size_t *got)
+{
+    for (size_t more = 1; more;) {
+        char *from = source->units.items, *to = (char *)into;
+        size_t left = room;
+        size_t result = iconv(source->decoder, &from, &source->units.count, &to, &left);
+        bool invalid = result == (size_t)-1 && errno == EILSEQ;
+        memmove(source->units.items, from, source->units.count);
+        if ((*got = room - left))
+            return UL_OK;
+        if (invalid)
+            return ul_fail(UL_ERR_FORMAT, "begins as UTF-16, but does not go on so");
+        UL_TRY(read_bytes(source, (uint8_t *)source->units.items + source->units.count,
+                          source->units.capacity - source->units.count, &more));
+        source->units.count += more;
+    }
+    return source->units.count ? ul_fail(UL_ERR_FORMAT, "is truncated within a UTF-16 character")
+                               : UL_OK;
+}
+
 static ul_status check_size(const ul_input *input)
 {
     const ul_source *source = input->source;
@@ -117,11 +147,12 @@ ul_status ul_input_fill(ul_input *input, uint64_t count)
                        ul_input_offset(input));
     if (held)
         memmove(source->buffer.items, input->at, held);
-    ul_status status = UL_RESERVE(source->buffer, ul_max(count, CHUNK));
+    size_t wanted = ul_max(count + LONGEST_CHARACTER, CHUNK);
+    ul_status status = UL_RESERVE(source->buffer, wanted);
     for (size_t got = 1; status == UL_OK && held < count && got; held += got) {
         got = 0;
-        status = (source->gzipped ? gunzip : read_file)(source, source->buffer.items + held,
-                                                        ul_max(count, CHUNK) - held, &got);
+        status = (source->wide ? read_wide : read_bytes)(source, source->buffer.items + held,
+                                                         wanted - held, &got);
         input->end_offset += got;
     }
     input->at = source->buffer.items;
@@ -151,6 +182,51 @@ ul_status ul_input_open(const char *path, ul_progress *progress, ul_input *out)
     return UL_OK;
 }
 
+ul_status ul_input_as_text(ul_input *input)
+{
+    ul_source *source = input->source;
+    UL_TRY(ul_input_fill(input, 3));
+    size_t held = ul_input_at_hand(input);
+    if (held >= 3 && !memcmp(input->at, "\xef\xbb\xbf", 3))
+        input->at += 3;
+    if (held < 2 ||
+        (memcmp(input->at, "\xff\xfe", 2) != 0 && memcmp(input->at, "\xfe\xff", 2) != 0))
+        return UL_OK;
+    UL_TRY(UL_RESERVE(source->units, ul_max(held, CHUNK)));
+    source->decoder = iconv_open("UTF-8", "UTF-16");
+    if ((intptr_t)source->decoder == -1)
+        return ul_fail(UL_ERR_IO, "is UTF-16, which this system cannot decode: save it as UTF-8");
+    memcpy(source->units.items, input->at, source->units.count = held);
+    source->wide = true;
+    input->end = input->at;
+    input->end_offset = 0;
+    return UL_OK;
+}
+
+ul_status ul_input_line(ul_input *input, const char **line, size_t *length)
+{
+    size_t end = 0, held = ul_input_at_hand(input);
+    for (bool more = true; more;) {
+        while (end < held && input->at[end] != '\n' && input->at[end] != '\r')
+            end++;
+        if (end + 1 < held)
+            break;
+        if (end >= UL_INPUT_MAX_PIECE - 1)
+            return ul_fail(UL_ERR_FORMAT,
+                           "has a line longer than the limit of 16 MiB at byte %" PRIu64,
+                           ul_input_offset(input));
+        UL_TRY(ul_input_fill(input, ul_min(2 * held + 2, UL_INPUT_MAX_PIECE)));
+        more = ul_input_at_hand(input) > held;
+        held = ul_input_at_hand(input);
+    }
+    *line = held ? (const char *)input->at : NULL;
+    *length = end;
+    if (end < held)
+        input->at += end + 1 < held && !memcmp(input->at + end, "\r\n", 2) ? 2 : 1;
+    input->at += end;
+    return UL_OK;
+}
+
 ul_status ul_input_finish(ul_input *input)
 {
     while (input->source->gzipped) {
@@ -171,6 +247,9 @@ void ul_input_close(ul_input *input)
     if (source->gzipped)
         inflateEnd(&source->inflater);
 #endif
+    if (source->wide)
+        iconv_close(source->decoder);
+    free(source->units.items);
     if (source->descriptor >= 0)
         close(source->descriptor);
     free(source->buffer.items);

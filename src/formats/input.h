@@ -21,6 +21,13 @@ void ul_input_close(ul_input *input);
 /* Brings `count` bytes to hand, or as many as are left. Moves those that were at hand. */
 ul_status ul_input_fill(ul_input *input, uint64_t count);
 
+/* Before anything is taken: from now on the bytes are UTF-8, with no byte-order mark. */
+ul_status ul_input_as_text(ul_input *input);
+
+/* Takes a line and its LF, CRLF or CR. *line is not terminated, and is valid until the next call;
+ * at the end it is NULL. */
+ul_status ul_input_line(ul_input *input, const char **line, size_t *length);
+
 /* Passes over the rest of a gzipped stream, whose checksum is at its end. */
 ul_status ul_input_finish(ul_input *input);
 

@@ -1,0 +1,22 @@
+# The readers' libraries. Each is optional: without it, its reader names the package to install.
+function(use_library name header shared static)
+  if(CMAKE_DISABLE_FIND_PACKAGE_${name})
+    return()
+  endif()
+  # A wheel carries its own copy where it can.
+  if(SKBUILD)
+    find_library(${name}_LIBRARY NAMES ${static})
+  endif()
+  find_library(${name}_LIBRARY NAMES ${shared})
+  find_path(${name}_INCLUDE_DIR ${header})
+  if(${name}_LIBRARY AND ${name}_INCLUDE_DIR)
+    target_compile_definitions(ullage_tools PRIVATE UL_HAVE_${name})
+    target_include_directories(ullage_tools SYSTEM PRIVATE ${${name}_INCLUDE_DIR})
+    target_link_libraries(ullage_tools PRIVATE ${${name}_LIBRARY})
+  endif()
+endfunction()
+
+use_library(ZLIB zlib.h z libz.a)
+use_library(YAJL yajl/yajl_parse.h yajl libyajl_s.a)
+use_library(YAML yaml.h yaml libyaml.a)
+target_link_libraries(ullage_tools PRIVATE m)
