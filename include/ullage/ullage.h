@@ -9,6 +9,7 @@
 #include "device.h"
 #include "graph.h"
 #include "history.h"
+#include "plan.h"
 #include "stats.h"
 #include "status.h"
 #include "usage.h"

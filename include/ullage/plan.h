@@ -1,0 +1,165 @@
+/* The planner: describe a program as a graph, and learn what memory it needs before it runs.
+ *
+ *     ul_program_create(&program);
+ *     ul_program_add_tensor(program, &(ul_tensor_spec){"x", bytes, .argument = true}, &x);
+ *     ul_program_add_tensor(program, &(ul_tensor_spec){"y", bytes, .output = true}, &y);
+ *     ul_program_add_operation(program, &(ul_operation_spec){"exp", &x, 1, &y, 1, .run = exp_of});
+ *     ul_program_compile(program, NULL, &plan);
+ *     puts(ul_plan_describe(plan)->line);
+ *
+ * docs/graphs.md has the rules. One thread at a time may add to a program. A plan never changes, so
+ * any number may use it. */
+#ifndef ULLAGE_PLAN_H
+#define ULLAGE_PLAN_H
+
+#include "allocator.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct ul_program ul_program;
+typedef struct ul_plan ul_plan;
+
+/* Tensors are numbered from 1 in the order of their adding; 0 is none. */
+typedef uint32_t ul_tensor;
+
+typedef enum ul_space { UL_ON_DEVICE = 0, UL_ON_HOST = 1 } ul_space;
+
+/* Start from zeros: a temporary on the device. */
+typedef struct ul_tensor_spec {
+    const char *name; /* What policies call it. Many may share one; NULL for none. */
+    uint64_t size;    /* Bytes. */
+    bool argument;    /* The caller provides it. Any other is written by exactly one operation. */
+    bool output;      /* The caller gets it. */
+    bool donated;     /* An argument whose memory an output may take. */
+    /* Its operation writes it over this tensor, which is no smaller and is not read again. */
+    ul_tensor alias;
+    ul_space space;
+    uint32_t alignment; /* A power of two up to 512; 0 for 512. */
+} ul_tensor_spec;
+
+typedef struct ul_operation_call {
+    ul_device *device;
+    ul_stream *stream; /* All its work goes here. */
+    void *const *inputs, *const *outputs;
+    void *argument;
+} ul_operation_call;
+
+typedef struct ul_operation_spec {
+    const char *name;
+    const ul_tensor *inputs;
+    size_t input_count;
+    const ul_tensor *outputs; /* One that nothing reads is a workspace. */
+    size_t output_count;
+
+    double seconds; /* What running it again would cost. */
+    /* Forward operations with one number are a layer, which policies may recompute from its inputs.
+     * Nothing is recomputed in layer 0. */
+    uint32_t layer;
+    bool backward;
+    bool once; /* It must not be run again: it draws random numbers, say. */
+
+    ul_status (*run)(const ul_operation_call *call); /* Needed only to run a plan. */
+    void *argument;
+} ul_operation_spec;
+
+UL_API ul_status ul_program_create(ul_program **out);
+
+/* Its plans come first. */
+UL_API void ul_program_destroy(ul_program *program);
+
+/* Both copy what they are given, and a call that fails adds nothing. Operations run in the order of
+ * their adding. */
+UL_API ul_status ul_program_add_tensor(ul_program *program, const ul_tensor_spec *spec,
+                                       ul_tensor *out);
+UL_API ul_status ul_program_add_operation(ul_program *program, const ul_operation_spec *spec);
+
+/* ---- Compiling ---- */
+
+typedef struct ul_plan_options {
+    /* One of MaxText's names, "custom:query_proj=offload,mlpwi=device" or "auto". */
+    const char *remat_policy;
+    uint64_t device_budget, host_budget; /* For the totals. */
+    double bytes_per_second;             /* Between the device and the host, to price a move. */
+    /* For improving a packing. It is counted in steps of the search, so results repeat. */
+    double search_seconds;
+    uint32_t overlap; /* How many operations a copy runs beside. */
+} ul_plan_options;
+
+#define UL_PLAN_DEFAULTS                                                                           \
+    {                                                                                              \
+        "none", UL_NO_LIMIT, UL_NO_LIMIT, 25e9, 1, 2                                               \
+    }
+
+/* NULL options are the defaults. A plan that is over a budget is no error: see `fits`. */
+UL_API ul_status ul_program_compile(const ul_program *program, const ul_plan_options *options,
+                                    ul_plan **out);
+UL_API void ul_plan_destroy(ul_plan *plan);
+
+/* XLA's compiled memory stats. */
+typedef struct ul_compiled_stats {
+    uint64_t argument_size_in_bytes, output_size_in_bytes, alias_size_in_bytes, temp_size_in_bytes;
+    uint64_t host_argument_size_in_bytes, host_output_size_in_bytes, host_alias_size_in_bytes,
+        host_temp_size_in_bytes;
+} ul_compiled_stats;
+
+typedef enum ul_step_kind {
+    UL_STEP_RUN = 0,
+    UL_STEP_RECOMPUTE = 1,
+    UL_STEP_OFFLOAD = 2,  /* Starts a copy to the host. */
+    UL_STEP_PREFETCH = 3, /* Starts a copy back. */
+    UL_STEP_AWAIT = 4,    /* What follows waits for that tensor's copy. */
+} ul_step_kind;
+
+typedef struct ul_plan_step {
+    ul_step_kind kind;
+    uint32_t subject; /* An operation's index, from 0, or the tensor that is copied. */
+} ul_plan_step;
+
+/* One stay of a tensor in memory. Recomputing or moving it makes another. */
+typedef struct ul_plan_buffer {
+    ul_tensor tensor;
+    ul_space space;
+    uint32_t first_step, last_step;
+    ul_tensor owner; /* The argument or output whose memory it is in; 0 for the temporaries'. */
+    uint64_t offset, size;
+} ul_plan_buffer;
+
+/* Later versions may add fields at the end. */
+typedef struct ul_plan_info {
+    ul_compiled_stats stats;
+    uint64_t total_bytes, host_total_bytes;             /* Argument + output - alias + temp. */
+    uint64_t lower_bound_bytes, host_lower_bound_bytes; /* No packing has a smaller temp size. */
+    const char *line; /* "Output size: 1, temp size: 2, argument size: 3, host temp size: 4, ..." */
+
+    const char *remat_policy; /* For "auto", its choice, in a form that gives this plan again. */
+    const char *warning;      /* NULL if there is none. */
+    bool fits;
+    uint64_t device_excess, host_excess; /* Over the budgets. */
+    double recompute_seconds;
+    uint64_t moved_bytes; /* To the host, and as many back. */
+    double extra_seconds; /* Recomputing and both copies: what "auto" makes least. */
+
+    const ul_plan_step *steps;
+    size_t step_count;
+    const ul_plan_buffer *buffers; /* Tensor t's first is buffers[t - 1]. */
+    size_t buffer_count;
+} ul_plan_info;
+
+/* Valid as long as the plan. */
+UL_API const ul_plan_info *ul_plan_describe(const ul_plan *plan);
+
+/* ---- Running ---- */
+
+/* Queues the whole plan on `stream`, and its copies on another, and returns without waiting.
+ * addresses[t - 1] is the memory of each tensor t that is the `owner` of its first buffer.
+ * The temporaries are one block from `allocator` and one from `pinned`, which may be NULL if the
+ * host temp size is 0. An operation's failure ends the run, and is returned. */
+UL_API ul_status ul_plan_run(const ul_plan *plan, ul_allocator *allocator, ul_allocator *pinned,
+                             ul_stream *stream, void *const *addresses);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,39 @@
+/* The planner's packing: offsets in one arena, for a schedule that runs once. */
+#ifndef UL_PACK_SOLVE_H
+#define UL_PACK_SOLVE_H
+
+#include "base/error.h"
+
+/* The instants from `start` up to, but not including, `end`. */
+typedef struct ul_span {
+    uint32_t start, end;
+} ul_span;
+
+typedef struct ul_item {
+    uint64_t size; /* May be 0. */
+    uint64_t offset;
+    uint64_t alignment;   /* Of the offset; not 0. */
+    const ul_span *spans; /* In order, apart and not empty. Others may use its place in the gaps. */
+    size_t span_count;
+} ul_item;
+
+typedef struct ul_pack_goal {
+    uint64_t good_enough; /* The search ends at this height, or at the lower bound. */
+    double seconds;       /* Counted in steps, so results repeat. 0 for the heuristic alone. */
+    bool from_offsets;    /* The items hold a packing. If it is sound, the result is no higher. */
+} ul_pack_goal;
+
+typedef struct ul_packing {
+    uint64_t height; /* The end of the highest item. */
+    uint64_t lower_bound;
+    bool optimal; /* The height is the bound, or the search has ruled out anything lower. */
+} ul_packing;
+
+/* The sizes, each rounded up to its alignment, add up to less than 2^62. */
+ul_status ul_pack_solve(ul_item *items, size_t count, const ul_pack_goal *goal, ul_packing *out);
+
+/* Proves that every item is aligned and below `height`, and that no two live ones overlap; else
+ * UL_ERR_INTERNAL. It shares no code with the packer. */
+ul_status ul_pack_verify(const ul_item *items, size_t count, uint64_t height);
+
+#endif
