@@ -76,8 +76,10 @@ static ul_status fill_by_copies(ul_stream *stream, char *to, uint8_t byte, uint6
     for (uint64_t at = 0; status == UL_OK && at < size; at += chunk)
         status = queue_copy(stream, to + at, pattern, ul_min(chunk, size - at), UL_HOST_TO_DEVICE);
     ul_status waited = ul_stream_wait(stream);
-    free(pattern);
-    return status == UL_OK ? waited : status;
+    /* A stream that cannot be waited for may yet read the pattern, which is then better lost. */
+    if (waited == UL_OK || ul_stream_wait(stream) == UL_OK)
+        free(pattern);
+    return status == UL_OK ? waited : status; // NOLINT(clang-analyzer-unix.Malloc)
 }
 
 ul_status ul_fill(ul_device *device, ul_stream *stream, void *to, uint8_t byte, uint64_t size)

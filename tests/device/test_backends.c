@@ -118,6 +118,7 @@ static void segments_keep_within_the_largest_allocation(void **state)
 
 /* ---- The host's table, with one fault each ---- */
 
+#ifndef __SANITIZE_THREAD__
 static ul_status ignore_event(void *self, void *stream, void *event)
 {
     return UL_OK;
@@ -128,6 +129,7 @@ static ul_status always_done(void *self, void *object, bool *done)
     *done = true;
     return UL_OK;
 }
+#endif
 
 static ul_status fill_one_too_many(void *self, void *stream, uint64_t to, uint8_t byte,
                                    uint64_t size)
@@ -156,10 +158,12 @@ static void the_suite_catches_faults(void **state)
 {
     ul_backend table = ul_host_backend;
     expect_caught(&table, "sound", "none");
+#ifndef __SANITIZE_THREAD__ /* These two faults are races. */
     table.stream_wait_event = ignore_event;
     expect_caught(&table, "no-wait", "events");
     table.event_query = always_done;
     expect_caught(&table, "hasty-event", "events");
+#endif
     table.fill = fill_one_too_many;
     table.stream_launch = NULL;
     expect_caught(&table, "overrun", "copies");
