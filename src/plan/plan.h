@@ -1,0 +1,33 @@
+/* A plan's inside. While it is compiled, it is drafted under one policy after another. */
+#ifndef UL_PLAN_PLAN_H
+#define UL_PLAN_PLAN_H
+
+#include "plan/arena.h"
+#include "plan/stats.h"
+
+#define UL_SPACES 2
+
+struct ul_plan {
+    ul_plan_info info;
+    ul_plan_options options;
+    ul_traits *traits;
+    ul_schedule schedule;
+    ul_arena arenas[UL_SPACES];
+    bool optimal;       /* No packing of the device's temporaries is lower. */
+    ul_tensor unwanted; /* A donation that nothing took. */
+    ul_stats_line line;
+    char *policy;
+    char warning[512];
+};
+
+/* Fills `info` but for its texts. Unless `packed`, the temp sizes are the loads, and stays have no
+ * offsets. */
+ul_status ul_plan_draft(ul_plan *plan, const ul_choice *choices, bool packed);
+
+/* Drafts the cheapest plan that fits, or else the nearest to fitting, and sets `policy`. */
+ul_status ul_plan_search(ul_plan *plan);
+
+/* Sets `warning` from the draft. `choices` is NULL after a search. */
+void ul_plan_warn(ul_plan *plan, const ul_choice *choices);
+
+#endif

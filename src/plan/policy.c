@@ -1,0 +1,191 @@
+#include "plan/policy.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define QKV "query_proj key_proj value_proj kv_proj "
+#define ATTENTION QKV "qkv_proj out_proj "
+#define MLP "mlpwi mlpwi_0 mlpwi_1 mlpwo "
+#define CUSTOM "custom"
+#define BLANKS " \t"
+
+static const ul_named_policy POLICIES[] = {
+    {"none", NULL, UL_KEEP},
+    {"full", "", UL_KEEP},
+    {"minimal", ATTENTION MLP, UL_KEEP},
+    {"minimal_with_context", ATTENTION MLP "context ", UL_KEEP},
+    {"minimal_with_quantization", ATTENTION MLP "quantization ", UL_KEEP},
+    {"minimal_with_context_and_quantization", ATTENTION MLP "context quantization ", UL_KEEP},
+    {"save_dot_except_mlpwi", ATTENTION "mlpwo ", UL_KEEP},
+    {"save_dot_with_context_except_mlp", ATTENTION "context ", UL_KEEP},
+    {"save_dot_except_mlp", ATTENTION, UL_KEEP},
+    {"save_qkv_proj", QKV "qkv_proj ", UL_KEEP},
+    {"save_out_proj", "out_proj ", UL_KEEP},
+    {"qkv_proj_offloaded", QKV, UL_OFFLOAD},
+    {"minimal_offloaded", ATTENTION MLP, UL_OFFLOAD},
+};
+
+static const char ACTIVATIONS[] = UL_LAYER_INPUT
+    " " ATTENTION MLP "context attention_out moe_mlpwi_0 moe_mlpwi_1 moe_mlpwo query_wa_proj "
+    "kv_wa_proj mla_q mla_kv indexer_cutoff_threshold engram quantization ";
+
+static const char *const CHOICES[] = {"remat", "device", "offload"};
+
+typedef struct word {
+    const char *text;
+    size_t length;
+} word;
+
+static bool is(word a, const char *b)
+{
+    return strlen(b) == a.length && !memcmp(a.text, b, a.length);
+}
+
+static word trimmed(const char *start, const char *end)
+{
+    while (start < end && strchr(BLANKS, *start))
+        start++;
+    while (start < end && strchr(BLANKS, end[-1]))
+        end--;
+    return (word){start, (size_t)(end - start)};
+}
+
+static int shown(word text)
+{
+    return (int)ul_min(text.length, 80);
+}
+
+const ul_named_policy *ul_named_policy_at(size_t index)
+{
+    return index < UL_COUNT_OF(POLICIES) ? &POLICIES[index] : NULL;
+}
+
+const ul_named_policy *ul_named_policy_find(const char *name)
+{
+    if (!strcmp(name, "minimal_flash"))
+        name = "minimal_with_context";
+    for (size_t i = 0; i < UL_COUNT_OF(POLICIES); i++)
+        if (!strcmp(name, POLICIES[i].name))
+            return &POLICIES[i];
+    return NULL;
+}
+
+bool ul_is_activation_name(const char *name, size_t length)
+{
+    for (const char *at = ACTIVATIONS; *at; at += strcspn(at, " ") + 1)
+        if (strcspn(at, " ") == length && !memcmp(at, name, length))
+            return true;
+    return false;
+}
+
+bool ul_policy_can_name(const char *name)
+{
+    return name && !strchr(name, ',') && is(trimmed(name, name + strlen(name)), name);
+}
+
+static void choose(const ul_program *program, word name, ul_choice choice, ul_choice *choices)
+{
+    uint32_t index = ul_program_find_name(program, name.text, name.length);
+    if (index != UL_UNNAMED)
+        choices[index] = choice;
+}
+
+/* A list for a message. It ends with "..." if there is more than fits. */
+typedef struct list {
+    char text[320];
+} list;
+
+static void add(list *to, const char *item)
+{
+    size_t used = strlen(to->text), room = sizeof to->text - used;
+    if (!strstr(to->text, "..."))
+        snprintf(to->text + used, room, "%s%s", used ? ", " : "",
+                 strlen(item) + 8 < room ? item : "...");
+}
+
+static ul_status fail_on_policy(const char *policy)
+{
+    list known = {""};
+    for (size_t i = 0; i < UL_COUNT_OF(POLICIES); i++)
+        add(&known, POLICIES[i].name);
+    return ul_fail(UL_ERR_INVALID_ARGUMENT,
+                   "there is no remat policy called '%.80s'; there are %s, auto, and "
+                   "custom:NAME=device|remat|offload,...",
+                   policy, known.text);
+}
+
+static ul_status fail_on_name(const ul_program *program, word name)
+{
+    list known = {""};
+    for (size_t i = 1; i < program->names.count; i++)
+        add(&known, program->names.items[i]);
+    return ul_fail(UL_ERR_INVALID_ARGUMENT, "there is no activation called '%.*s'; %s%s",
+                   shown(name), name.text, *known.text ? "the names are " : "no tensor has a name",
+                   known.text);
+}
+
+static ul_status read_setting(const ul_program *program, word setting, ul_choice *choices)
+{
+    const char *sign = memrchr(setting.text, '=', setting.length);
+    if (!sign)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%.*s' needs =device, =remat or =offload",
+                       shown(setting), setting.text);
+    word name = trimmed(setting.text, sign);
+    word value = trimmed(sign + 1, setting.text + setting.length);
+    if (!ul_is_activation_name(name.text, name.length) &&
+        ul_program_find_name(program, name.text, name.length) == UL_UNNAMED)
+        return fail_on_name(program, name);
+    ul_choice choice = 0;
+    while (choice < UL_CHOICE_COUNT && !is(value, CHOICES[choice]))
+        choice++;
+    if (choice == UL_CHOICE_COUNT)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "%.*s can be device, remat or offload, not '%.*s'",
+                       shown(name), name.text, shown(value), value.text);
+    if (choice == UL_REMAT && is(name, UL_LAYER_INPUT))
+        return ul_fail(UL_ERR_INVALID_ARGUMENT,
+                       UL_LAYER_INPUT " cannot be remat: a layer is recomputed from it");
+    choose(program, name, choice, choices);
+    return UL_OK;
+}
+
+static ul_status read_settings(const ul_program *program, const char *at, ul_choice *choices)
+{
+    while (*at++) {
+        const char *end = at + strcspn(at, ",");
+        if (trimmed(at, end).length)
+            UL_TRY(read_setting(program, trimmed(at, end), choices));
+        at = end;
+    }
+    return UL_OK;
+}
+
+ul_status ul_policy_choose(const ul_program *program, const char *policy, ul_choice *choices)
+{
+    const ul_named_policy *named = ul_named_policy_find(policy);
+    memset(choices, named && !named->tensors ? UL_KEEP : UL_REMAT, program->names.count);
+    choose(program, (word){UL_LAYER_INPUT, strlen(UL_LAYER_INPUT)}, UL_KEEP, choices);
+    if (is((word){policy, strcspn(policy, ":")}, CUSTOM))
+        return read_settings(program, policy + strlen(CUSTOM), choices);
+    if (!named)
+        return fail_on_policy(policy);
+    for (const char *at = named->tensors; at && *at; at += strcspn(at, " ") + 1)
+        choose(program, (word){at, strcspn(at, " ")}, named->choice, choices);
+    return UL_OK;
+}
+
+ul_status ul_policy_spell(const ul_program *program, const ul_choice *choices, char **out)
+{
+    size_t room = sizeof CUSTOM;
+    for (size_t i = 1; i < program->names.count; i++)
+        room += strlen(program->names.items[i]) + strlen(",=offload");
+    if (!(*out = malloc(room)))
+        return ul_fail_host_memory();
+    size_t used = (size_t)snprintf(*out, room, CUSTOM);
+    for (size_t i = 1; i < program->names.count; i++) {
+        const char *name = program->names.items[i];
+        if (choices[i] != (strcmp(name, UL_LAYER_INPUT) ? UL_REMAT : UL_KEEP))
+            used += (size_t)snprintf(*out + used, room - used, "%c%s=%s",
+                                     used == strlen(CUSTOM) ? ':' : ',', name, CHOICES[choices[i]]);
+    }
+    return UL_OK;
+}

@@ -1,0 +1,74 @@
+/* A program's inside, for the planner and for the readers that build one. */
+#ifndef UL_PLAN_PROGRAM_H
+#define UL_PLAN_PROGRAM_H
+
+#include "base/array.h"
+#include "base/map.h"
+#include "ullage/plan.h"
+
+#define UL_MAX_NODES ((uint32_t)1 << 26) /* Of tensors, and of operations. */
+#define UL_MAX_PROGRAM_BYTES ((uint64_t)1 << 58)
+#define UL_PLAN_ALIGNMENT 512
+#define UL_NO_OPERATION UINT32_MAX
+#define UL_UNNAMED 0
+
+typedef struct ul_tensor_node {
+    uint64_t size;
+    uint64_t alignment;        /* A reader may set any. */
+    uint64_t suggested_offset; /* See `suggests_offsets`. */
+    uint32_t name;             /* An index of `names`. */
+    uint32_t producer;
+    ul_tensor alias, overwriter;
+    ul_tensor parent; /* An earlier tensor in the same buffer, or itself. */
+    ul_space space;
+    bool argument, output, donated;
+} ul_tensor_node;
+
+typedef struct ul_operation_node {
+    char *name;
+    size_t first_operand; /* Its inputs, then its outputs. */
+    uint32_t input_count, output_count, layer;
+    bool backward, once;
+    double seconds;
+    ul_status (*run)(const ul_operation_call *call);
+    void *argument;
+} ul_operation_node;
+
+struct ul_program {
+    UL_ARRAY(ul_tensor_node) tensors; /* Item 0 is not one. */
+    UL_ARRAY(ul_operation_node) operations;
+    UL_ARRAY(ul_tensor) operands;
+    UL_ARRAY(char *) names; /* Each once. UL_UNNAMED is NULL. */
+    ul_map names_by_hash;
+    uint64_t bytes;
+    /* The temporaries come with a packing. If it is sound, the plan's is no higher. */
+    bool suggests_offsets;
+    uint64_t good_enough; /* A temp size at which the packer may stop. */
+};
+
+/* Puts two tensors at the start of one buffer, which is as large as its largest tensor, and free
+ * while none is live. Unlike `alias`, nothing is checked: they may be live together. */
+void ul_program_join(ul_program *program, ul_tensor a, ul_tensor b);
+
+/* UL_UNNAMED if no tensor is called that. */
+uint32_t ul_program_find_name(const ul_program *program, const char *name, size_t length);
+
+/* "tensor 7 (query_proj)", "operation 3 (matmul)". */
+typedef struct ul_label {
+    char text[112];
+} ul_label;
+
+ul_label ul_tensor_label(const ul_program *program, ul_tensor tensor);
+ul_label ul_operation_label(size_t index, const char *name);
+
+static inline const ul_tensor *ul_inputs_of(const ul_program *program, const ul_operation_node *of)
+{
+    return program->operands.items + of->first_operand;
+}
+
+static inline const ul_tensor *ul_outputs_of(const ul_program *program, const ul_operation_node *of)
+{
+    return ul_inputs_of(program, of) + of->input_count;
+}
+
+#endif

@@ -1,0 +1,24 @@
+#include "plan/stats.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+ul_stats_line ul_compiled_stats_line(const ul_compiled_stats *stats)
+{
+    ul_stats_line line;
+    snprintf(line.text, sizeof line.text,
+             "Output size: %" PRIu64 ", temp size: %" PRIu64 ", argument size: %" PRIu64
+             ", host temp size: %" PRIu64 ", in bytes.",
+             stats->output_size_in_bytes, stats->temp_size_in_bytes, stats->argument_size_in_bytes,
+             stats->host_temp_size_in_bytes);
+    return line;
+}
+
+uint64_t ul_compiled_stats_total(const ul_compiled_stats *stats, ul_space space)
+{
+    if (space == UL_ON_HOST)
+        return stats->host_argument_size_in_bytes + stats->host_output_size_in_bytes -
+               stats->host_alias_size_in_bytes + stats->host_temp_size_in_bytes;
+    return stats->argument_size_in_bytes + stats->output_size_in_bytes -
+           stats->alias_size_in_bytes + stats->temp_size_in_bytes;
+}

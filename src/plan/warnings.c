@@ -1,0 +1,81 @@
+/* What a plan's owner should know: a policy or a donation that came to nothing. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/size.h"
+#include "plan/plan.h"
+
+UL_PRINTF(2, 3) static void warn(ul_plan *plan, const char *format, ...)
+{
+    size_t used = strlen(plan->warning);
+    if (used && used + 2 < sizeof plan->warning)
+        used += (size_t)snprintf(plan->warning + used, 3, "; ");
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(plan->warning + used, sizeof plan->warning - used, format, arguments);
+    va_end(arguments);
+}
+
+static bool has_moved(const ul_schedule *schedule, uint32_t name)
+{
+    for (size_t i = 0; i < schedule->moves.count; i++)
+        if (schedule->program->tensors.items[schedule->moves.items[i].tensor].name == name)
+            return true;
+    return false;
+}
+
+static bool names_any(const ul_program *program, const char *list)
+{
+    for (const char *at = list; *at; at += strcspn(at, " ") + 1)
+        if (ul_program_find_name(program, at, strcspn(at, " ")) != UL_UNNAMED)
+            return true;
+    return false;
+}
+
+static void warn_of_policy(ul_plan *plan, const ul_choice *choices)
+{
+    const ul_schedule *schedule = &plan->schedule;
+    const ul_program *program = schedule->program;
+    const ul_named_policy *named = ul_named_policy_find(plan->policy);
+    const char *policy = named ? named->name : "custom";
+    if (named && !named->tensors)
+        return;
+    if (named && *named->tensors && !names_any(program, named->tensors))
+        warn(plan, "%s %s nothing: no tensor has one of its names, which are %.*s", policy,
+             named->choice == UL_OFFLOAD ? "moved" : "saved", (int)strlen(named->tensors) - 1,
+             named->tensors);
+    else if (!schedule->moves.count && strstr(plan->policy, "offload"))
+        warn(plan, "%s moved nothing: the backward pass needs no tensor that it offloads", policy);
+    else if (!schedule->moves.count && !schedule->recomputed)
+        warn(plan, "%s recomputed and moved nothing, so this is the plan of none", policy);
+    else if (!named)
+        for (uint32_t name = 1; name < program->names.count; name++)
+            if (choices[name] == UL_OFFLOAD && !has_moved(schedule, name)) {
+                warn(plan,
+                     "%.64s is set to offload, but the backward pass needs none that can move",
+                     program->names.items[name]);
+                return;
+            }
+}
+
+static void warn_of_excess(ul_plan *plan)
+{
+    const ul_plan_info *info = &plan->info;
+    bool host = info->host_excess > 0;
+    warn(plan, "no mix fits: the nearest needs %s on the %s, which is %s over the budget",
+         ul_size_text(host ? info->host_total_bytes : info->total_bytes).text,
+         host ? "host" : "device",
+         ul_size_text(host ? info->host_excess : info->device_excess).text);
+}
+
+void ul_plan_warn(ul_plan *plan, const ul_choice *choices)
+{
+    if (choices)
+        warn_of_policy(plan, choices);
+    else if (!plan->info.fits)
+        warn_of_excess(plan);
+    if (plan->unwanted)
+        warn(plan, "%s is donated, but no output of its size is written after its last use",
+             ul_tensor_label(plan->schedule.program, plan->unwanted).text);
+}
