@@ -7,8 +7,8 @@
  *     ul_program_compile(program, NULL, &plan);
  *     puts(ul_plan_describe(plan)->line);
  *
- * docs/graphs.md has the rules. One thread at a time may add to a program. A plan never changes, so
- * any number may use it. */
+ * docs/graphs.md has the rules. One thread at a time may add to a program. While none does, any
+ * number may compile it and run its plans. */
 #ifndef ULLAGE_PLAN_H
 #define ULLAGE_PLAN_H
 
@@ -39,11 +39,14 @@ typedef struct ul_tensor_spec {
     uint32_t alignment; /* A power of two up to 512; 0 for 512. */
 } ul_tensor_spec;
 
+/* Valid during the call. Later versions may add fields at the end. */
 typedef struct ul_operation_call {
     ul_device *device;
     ul_stream *stream; /* All its work goes here. */
     void *const *inputs, *const *outputs;
-    void *argument;
+    size_t input_count, output_count;
+    void *argument; /* The operation's. */
+    void *context;  /* The run's. */
 } ul_operation_call;
 
 typedef struct ul_operation_spec {
@@ -152,12 +155,22 @@ UL_API const ul_plan_info *ul_plan_describe(const ul_plan *plan);
 
 /* ---- Running ---- */
 
-/* Queues the whole plan on `stream`, and its copies on another, and returns without waiting.
- * addresses[t - 1] is the memory of each tensor t that is the `owner` of its first buffer.
- * The temporaries are one block from `allocator` and one from `pinned`, which may be NULL if the
- * host temp size is 0. An operation's failure ends the run, and is returned. */
-UL_API ul_status ul_plan_run(const ul_plan *plan, ul_allocator *allocator, ul_allocator *pinned,
-                             ul_stream *stream, void *const *addresses);
+typedef struct ul_run_spec {
+    ul_device *device;
+    ul_stream *stream;
+    /* addresses[t - 1] is the memory of each tensor t that is the `owner` of its first buffer. */
+    void *const *addresses;
+    /* Blocks of the two temp sizes, aligned to 512, that `stream` may use; the host's is pinned.
+     * For NULL, the run takes one from the device's shared allocator, and frees it. A pinned
+     * one is not reused until the run has finished, so runs that queue up should be given one. */
+    void *temp, *host_temp;
+    void *context;
+} ul_run_spec;
+
+/* Calls the operations in order, on this thread, and queues the copies on a stream of their own.
+ * It does not wait: whatever comes next on `stream` comes after all of it. An operation's failure
+ * ends the run, and is returned. */
+UL_API ul_status ul_plan_run(const ul_plan *plan, const ul_run_spec *spec);
 
 #ifdef __cplusplus
 }
