@@ -9,6 +9,7 @@ enum { EXIT_FINE, EXIT_VERDICT_NO, EXIT_BAD_INPUT };
 
 /* Each takes its own name as argv[0], and returns the exit status. */
 int cli_devices(int argc, char **argv);
+int cli_plan(int argc, char **argv);
 int cli_replay(int argc, char **argv);
 
 /* The error for what getopt_long() has just returned, if that is '?' or ':'; else UL_OK. */

@@ -10,6 +10,7 @@ static const struct {
     int (*run)(int argc, char **argv);
 } COMMANDS[] = {
     {"devices", "which devices are here, and how full they are", cli_devices},
+    {"plan", "what a compiled program or a model will need, and which remat policy fits", cli_plan},
     {"replay", "what a recorded job costs under a policy, setting or capacity", cli_replay},
 };
 
