@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from pathlib import Path as _Path
 
-from ullage import _api, _core, _devices, attn_bias, cuda, host, opencl, xpu
+from ullage import _api, _core, _devices, attn_bias, cuda, host, opencl, plan, xpu
 from ullage._api import (
     Event,
     ExternalStream,
@@ -101,6 +101,7 @@ __all__ = [
     "memory_total",
     "memory_used",
     "opencl",
+    "plan",
     "record_memory_history",
     "reset_accumulated_memory_stats",
     "reset_max_memory_allocated",

@@ -103,3 +103,55 @@ def borrow(
 ) -> tuple[
     Handle, int, tuple[int, int], tuple[int, int, int], tuple[int, ...], tuple[int, ...] | None, int
 ]: ...
+def program_create() -> Handle: ...
+def program_add_tensor(
+    program: int,
+    name: str | None,
+    size: int,
+    argument: bool,
+    output: bool,
+    donated: bool,
+    alias: int,
+    host: bool,
+    /,
+) -> int: ...
+def program_add_operation(
+    program: int,
+    index: int,
+    name: str,
+    inputs: bytes,
+    outputs: bytes,
+    seconds: float,
+    layer: int,
+    backward: bool,
+    once: bool,
+    runs: bool,
+    /,
+) -> None: ...
+def program_compile(
+    program: int,
+    policy: str,
+    device_budget: int,
+    host_budget: int,
+    bytes_per_second: float,
+    search_seconds: float,
+    overlap: int,
+    /,
+) -> Handle: ...
+def plan_describe(
+    plan: int, /
+) -> tuple[
+    tuple[int, ...], str, str, tuple[int, int, int, int, int, int], tuple[float, float, int]
+]: ...
+def plan_steps(plan: int, /) -> list[tuple[int, int]]: ...
+def plan_buffers(plan: int, /) -> list[tuple[int, int, int, int, int, int]]: ...
+def plan_run(
+    plan: int,
+    device: int,
+    stream: int,
+    addresses: bytes,
+    temp: int,
+    host_temp: int,
+    function: Callable[[int, bytes, bytes], None],
+    /,
+) -> None: ...
