@@ -1,0 +1,160 @@
+/* XLA's buffer assignment, worked out again from a compiled module.
+ *
+ * Each instruction that runs is a step, and the steps of a called computation come just before
+ * their caller. A value is what one step makes; values that must share memory are a buffer. A
+ * buffer's home is an argument, an output or a place among the temporaries. */
+#ifndef UL_ESTIMATE_XLA_ASSIGNMENT_H
+#define UL_ESTIMATE_XLA_ASSIGNMENT_H
+
+#include "formats/hlo/module.h"
+#include "ullage/plan.h"
+
+#define UL_XLA_NONE UINT32_MAX
+#define UL_XLA_MAX_BYTES (4096 * UL_TIB) /* Of all values together. */
+enum {
+    UL_XLA_MAX_STEPS = 1000000,
+    UL_XLA_MAX_PARTS = 1 << 25, /* Arrays and tuples that the steps take and give. */
+};
+
+typedef struct ul_xla_step {
+    const ul_hlo_instruction *is;
+    const ul_hlo_shape *shape;
+    uint32_t slots;    /* Where `slots` has the value at each node of its result. */
+    uint32_t operands; /* Where `operands` has their steps. */
+    uint32_t inner;    /* The first step of its callees, or itself. */
+    uint32_t begin;    /* Its result exists from then: a parameter's, before its own step. */
+    uint32_t until;    /* And at least until then: a root's outlasts its computation. */
+    uint32_t reads_at; /* When it is done with its operands. */
+    uint32_t done;     /* The step that ends what it starts; 0 for none. */
+    uint32_t users, last_user;
+} ul_xla_step;
+
+/* A node of a step's result. */
+typedef struct ul_xla_place {
+    uint32_t step, node;
+} ul_xla_place;
+
+typedef struct ul_xla_value {
+    ul_xla_place made, last_seen;
+    const ul_hlo_shape *shape;
+    uint32_t same;       /* Itself, or the value that it turned out to be. */
+    uint32_t buffer;     /* Until the buffers are made, a link towards the first of its own. */
+    uint32_t start, end; /* Steps; both are included. */
+    uint64_t rank;       /* XLA numbers values in this order, and breaks ties by it. */
+    bool phi;            /* It is one of several values, by the path taken. */
+    bool donated;
+} ul_xla_value;
+
+typedef enum ul_xla_home {
+    UL_XLA_UNPLACED,
+    UL_XLA_CONSTANT,
+    UL_XLA_ALLOCATION, /* An argument or an output, or a guest of one. */
+    UL_XLA_TABLE,      /* A tuple's addresses, which have a slot to themselves. */
+    UL_XLA_HEAP,
+} ul_xla_home;
+
+typedef struct ul_xla_buffer {
+    ul_hlo_list values; /* In `members`, by rank. */
+    uint64_t size, offset, order;
+    uint32_t space, allocation;
+    uint32_t overwrites; /* The buffer in the heap whose place it takes over, or UL_XLA_NONE. */
+    ul_xla_home home;
+    bool argument, donated, output;
+} ul_xla_buffer;
+
+typedef struct ul_xla_allocation {
+    const ul_xla_buffer *owner;
+    bool output;
+    UL_ARRAY(const ul_xla_value *) tenants; /* In the order of time. */
+} ul_xla_allocation;
+
+typedef struct ul_xla_assignment {
+    const ul_hlo_module *module;
+    ul_hlo_platform platform;
+    uint32_t root; /* The step that gives the program's result. */
+    UL_ARRAY(ul_xla_step) steps;
+    UL_ARRAY(uint32_t) slots, operands;
+    UL_ARRAY(ul_xla_value) values;
+    UL_ARRAY(ul_xla_value *) members;
+    UL_ARRAY(ul_xla_buffer) buffers;
+    UL_ARRAY(ul_xla_allocation) allocations;
+    uint32_t *positions; /* Of each instruction in its computation's post order. */
+    uint32_t *scratch; /* A number for each instruction, for any stage to use. */
+    ul_compiled_stats stats;
+} ul_xla_assignment;
+
+/* Clear it even after a failure. The module outlives it. */
+ul_status ul_xla_assign(const ul_hlo_module *module, ul_hlo_platform platform,
+                        ul_xla_assignment *out);
+void ul_xla_assignment_clear(ul_xla_assignment *self);
+
+/* ---- Its stages, in order ---- */
+
+ul_status ul_xla_follow_values(ul_xla_assignment *self);
+ul_status ul_xla_order_instructions(ul_xla_assignment *self);
+ul_status ul_xla_make_buffers(ul_xla_assignment *self);
+ul_status ul_xla_allocate(ul_xla_assignment *self);
+
+/* Gives an offset to the heap's buffers in one memory space. *height is the end of the highest. */
+ul_status ul_xla_pack_heap(ul_xla_assignment *self, ul_xla_value **values, size_t count,
+                           uint64_t *height);
+
+/* ---- Its rules ---- */
+
+/* Whether a node of the result is always written over a node of an operand, and which. */
+bool ul_xla_in_place(const ul_hlo_module *module, const ul_hlo_instruction *instruction,
+                     uint32_t node, ul_hlo_alias *out);
+
+/* Whether `result` may be written over an operand of its step that nothing reads later. */
+bool ul_xla_may_overwrite(ul_xla_assignment *self, ul_xla_place result, ul_xla_place operand);
+
+uint64_t ul_xla_alignment(const ul_xla_assignment *self);
+uint64_t ul_xla_size(const ul_xla_assignment *self, const ul_xla_value *value);
+
+/* How many of its callees have steps. Those of a fusion or a reduction need no memory. */
+static inline uint32_t ul_xla_callees_run(const ul_hlo_module *module, const ul_hlo_instruction *is)
+{
+    bool call = is->op == UL_HLO_CALL && !ul_hlo_callee(module, is, 0)->elsewhere;
+    return call || is->op == UL_HLO_WHILE || is->op == UL_HLO_CONDITIONAL ? is->callees.count : 0;
+}
+
+/* A TPU's other spaces are on the chip, and count nowhere. */
+static inline bool ul_xla_counted(const ul_xla_assignment *self, const ul_xla_buffer *buffer)
+{
+    return self->platform != UL_HLO_TPU || !buffer->space || buffer->space == UL_HLO_HOST_SPACE;
+}
+
+static inline uint32_t ul_xla_operand(const ul_xla_assignment *self, const ul_xla_step *step,
+                                      uint32_t index)
+{
+    return self->operands.items[step->operands + index];
+}
+
+static inline ul_xla_value *ul_xla_value_at(const ul_xla_assignment *self, uint32_t step,
+                                            uint32_t node)
+{
+    ul_xla_value *values = self->values.items;
+    uint32_t value = self->slots.items[self->steps.items[step].slots + node];
+    while (values[value].same != value)
+        value = values[value].same;
+    return &values[value];
+}
+
+static inline ul_xla_value *ul_xla_member(const ul_xla_assignment *self,
+                                          const ul_xla_buffer *buffer, uint32_t index)
+{
+    return self->members.items[buffer->values.first + index];
+}
+
+/* The first value of its buffer, while the buffers are still links. */
+static inline uint32_t ul_xla_first_joined(ul_xla_value *values, uint32_t value)
+{
+    while (values[value].buffer != value)
+        value = values[value].buffer = values[values[value].buffer].buffer;
+    return value;
+}
+
+/* By start, end and rank, for qsort() on pointers to values. */
+int ul_xla_compare_times(const void *a, const void *b);
+
+#endif

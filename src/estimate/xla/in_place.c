@@ -1,0 +1,110 @@
+/* Operations that always write their result into an operand. */
+#include "estimate/xla/assignment.h"
+
+enum { DEEPEST_FUSION = 4 };
+
+/* A node of an instruction's result. */
+typedef struct part {
+    const ul_hlo_instruction *is;
+    uint32_t node;
+} part;
+
+static bool find(const ul_hlo_module *module, part result, int depth, ul_hlo_alias *out);
+
+/* Which element of a tuple holds a node other than the top. */
+static uint32_t element_holding(const ul_hlo_module *module, const ul_hlo_shape *tuple,
+                                uint32_t node)
+{
+    uint32_t low = 0, high = (uint32_t)tuple->elements;
+    while (high - low > 1) {
+        uint32_t middle = (low + high) / 2;
+        *(ul_hlo_child(module, tuple, middle) <= node ? &low : &high) = middle;
+    }
+    return low;
+}
+
+/* Goes back through whatever only renames. */
+static part origin(const ul_hlo_module *module, part at)
+{
+    for (;;) {
+        uint32_t operand = 0;
+        if (at.is->op == UL_HLO_TUPLE && at.node) {
+            const ul_hlo_shape *tuple = ul_hlo_shape_of(module, at.is);
+            operand = element_holding(module, tuple, at.node);
+            at.node -= ul_hlo_child(module, tuple, operand);
+        } else if (at.is->op == UL_HLO_ELEMENT) {
+            const ul_hlo_shape *tuple = ul_hlo_shape_of(module, ul_hlo_operand(module, at.is, 0));
+            at.node += ul_hlo_child(module, tuple, at.is->number);
+        } else if (at.is->op != UL_HLO_BITCAST) {
+            return at;
+        }
+        at.is = ul_hlo_operand(module, at.is, operand);
+    }
+}
+
+/* A fusion is in place if its root is, over one of its parameters. */
+// NOLINTNEXTLINE(misc-no-recursion): the depth is limited.
+static bool find_in_fusion(const ul_hlo_module *module, part result, int depth, ul_hlo_alias *out)
+{
+    uint32_t root = ul_hlo_callee(module, result.is, 0)->root;
+    part at = origin(module, (part){&module->instructions.items[root], result.node});
+    for (int hop = 0; hop == 0 || (hop == 1 && at.is->op == UL_HLO_FUSION); hop++) {
+        if (!find(module, at, depth + 1, out))
+            return false;
+        at = origin(module, (part){ul_hlo_operand(module, at.is, out->operand), out->operand_node});
+    }
+    *out = (ul_hlo_alias){result.node, at.is->number, at.node};
+    return at.is->op == UL_HLO_PARAMETER;
+}
+
+/* The slices go into the second operand, which is the result or, of a start, its element 1. */
+static bool find_in_permute(const ul_hlo_module *module, part result, ul_hlo_alias *out)
+{
+    const ul_hlo_shape *shape = ul_hlo_shape_of(module, result.is);
+    bool start = result.is->op == UL_HLO_PERMUTE_START;
+    if (!result.is->sliced || result.is->operands.count != 4 ||
+        (start && (!shape->tuple || shape->elements < 2)))
+        return false;
+    *out = (ul_hlo_alias){result.node, 1, result.node - (start ? ul_hlo_child(module, shape, 1) : 0)};
+    return out->operand_node < ul_hlo_shape_of(module, ul_hlo_operand(module, result.is, 1))->nodes;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion)
+static bool find(const ul_hlo_module *module, part result, int depth, ul_hlo_alias *out)
+{
+    const ul_hlo_instruction *is = result.is;
+    const ul_hlo_shape *shape = ul_hlo_shape_of(module, is);
+    for (uint32_t i = 0; i < is->aliases.count; i++) {
+        *out = module->aliases.items[is->aliases.first + i];
+        if (out->node == result.node)
+            return true;
+    }
+    *out = (ul_hlo_alias){.node = result.node};
+    if (shape[result.node].tuple)
+        return false;
+    switch (is->op) {
+    case UL_HLO_UPDATE_SLICE:
+    case UL_HLO_RESIZE:
+        return true;
+    case UL_HLO_SCATTER:
+    case UL_HLO_ALL_REDUCE_START:
+        out->operand = result.node - shape->tuple;
+        return out->operand < is->operands.count;
+    case UL_HLO_RAGGED:
+        out->operand = 1;
+        return true;
+    case UL_HLO_PERMUTE:
+    case UL_HLO_PERMUTE_START:
+        return find_in_permute(module, result, out);
+    case UL_HLO_FUSION:
+        return depth < DEEPEST_FUSION && find_in_fusion(module, result, depth, out);
+    default:
+        return false;
+    }
+}
+
+bool ul_xla_in_place(const ul_hlo_module *module, const ul_hlo_instruction *instruction,
+                     uint32_t node, ul_hlo_alias *out)
+{
+    return find(module, (part){instruction, node}, 0, out);
+}
