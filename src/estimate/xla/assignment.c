@@ -79,7 +79,7 @@ static uint32_t next_space(const ul_xla_assignment *self, uint32_t from)
     uint32_t lowest = UL_XLA_NONE;
     for (size_t i = 0; i < self->buffers.count; i++) {
         const ul_xla_buffer *buffer = &self->buffers.items[i];
-        if (buffer->home == UL_XLA_HEAP && buffer->space >= from && ul_xla_counted(self, buffer))
+        if (buffer->home == UL_XLA_HEAP && buffer->space >= from && ul_xla_is_temp(self, buffer))
             lowest = (uint32_t)ul_min(lowest, buffer->space);
     }
     return lowest;
@@ -116,9 +116,9 @@ static ul_status count_temporaries(ul_xla_assignment *self)
     free(values);
 
     uint64_t *total = &self->stats.temp_size_in_bytes;
-    for (size_t i = 0; i < self->buffers.count && self->platform != UL_HLO_TPU; i++) {
+    for (size_t i = 0; i < self->buffers.count; i++) {
         ul_xla_buffer *buffer = &self->buffers.items[i];
-        if (buffer->home == UL_XLA_TABLE && buffer->size) {
+        if (buffer->home == UL_XLA_TABLE && ul_xla_is_temp(self, buffer) && buffer->size) {
             buffer->offset = ul_round_up(*total, ul_xla_alignment(self));
             *total = buffer->offset + buffer->size;
         }

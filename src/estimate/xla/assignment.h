@@ -6,8 +6,7 @@
 #ifndef UL_ESTIMATE_XLA_ASSIGNMENT_H
 #define UL_ESTIMATE_XLA_ASSIGNMENT_H
 
-#include "formats/hlo/module.h"
-#include "ullage/plan.h"
+#include "estimate/xla/estimate.h"
 
 #define UL_XLA_NONE UINT32_MAX
 #define UL_XLA_MAX_BYTES (4096 * UL_TIB) /* Of all values together. */
@@ -42,7 +41,8 @@ typedef struct ul_xla_value {
     uint32_t start, end; /* Steps; both are included. */
     uint64_t rank;       /* XLA numbers values in this order, and breaks ties by it. */
     bool phi;            /* It is one of several values, by the path taken. */
-    bool donated;
+    bool donated, output;
+    bool handed_on; /* Another value takes over its memory in its last step. */
 } ul_xla_value;
 
 typedef enum ul_xla_home {
@@ -88,6 +88,11 @@ ul_status ul_xla_assign(const ul_hlo_module *module, ul_hlo_platform platform,
                         ul_xla_assignment *out);
 void ul_xla_assignment_clear(ul_xla_assignment *self);
 
+/* Adds it to an empty program, with XLA's offsets as suggestions. */
+ul_status ul_xla_lower(const ul_xla_assignment *self, ul_program *program);
+
+ul_status ul_xla_find_peak(const ul_xla_assignment *self, ul_xla_peak *out);
+
 /* ---- Its stages, in order ---- */
 
 ul_status ul_xla_follow_values(ul_xla_assignment *self);
@@ -118,10 +123,17 @@ static inline uint32_t ul_xla_callees_run(const ul_hlo_module *module, const ul_
     return call || is->op == UL_HLO_WHILE || is->op == UL_HLO_CONDITIONAL ? is->callees.count : 0;
 }
 
-/* A TPU's other spaces are on the chip, and count nowhere. */
-static inline bool ul_xla_counted(const ul_xla_assignment *self, const ul_xla_buffer *buffer)
+/* Whether it counts in a temp size. On a TPU only arrays do, and not those on the chip. */
+static inline bool ul_xla_is_temp(const ul_xla_assignment *self, const ul_xla_buffer *buffer)
 {
-    return self->platform != UL_HLO_TPU || !buffer->space || buffer->space == UL_HLO_HOST_SPACE;
+    if (self->platform != UL_HLO_TPU)
+        return buffer->home == UL_XLA_HEAP || buffer->home == UL_XLA_TABLE;
+    return buffer->home == UL_XLA_HEAP && (!buffer->space || buffer->space == UL_HLO_HOST_SPACE);
+}
+
+static inline bool ul_xla_is_argument(const ul_xla_assignment *self, const ul_xla_value *value)
+{
+    return self->steps.items[value->made.step].is->op == UL_HLO_PARAMETER && !value->phi;
 }
 
 static inline uint32_t ul_xla_operand(const ul_xla_assignment *self, const ul_xla_step *step,

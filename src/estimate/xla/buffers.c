@@ -47,11 +47,6 @@ static void follow_start(ul_xla_assignment *self, uint32_t start)
         }
 }
 
-static bool is_argument(const ul_xla_assignment *self, const ul_xla_value *value)
-{
-    return self->steps.items[value->made.step].is->op == UL_HLO_PARAMETER && !value->phi;
-}
-
 static uint32_t position_of(const ul_xla_assignment *self, const ul_xla_value *value)
 {
     return self->positions[self->steps.items[value->made.step].is - self->module->instructions.items];
@@ -60,6 +55,8 @@ static uint32_t position_of(const ul_xla_assignment *self, const ul_xla_value *v
 static void find_ranges(ul_xla_assignment *self)
 {
     follow_results(self);
+    for (uint32_t node = 0; node < self->steps.items[self->root].shape->nodes; node++)
+        ul_xla_value_at(self, self->root, node)->output = true;
     for (uint32_t i = 0; i < self->steps.count; i++) {
         follow_reads(self, i);
         if (self->steps.items[i].is->op == UL_HLO_ASYNC_START)
@@ -70,7 +67,7 @@ static void find_ranges(ul_xla_assignment *self)
         value->start = self->steps.items[value->made.step].begin;
         value->rank = (uint64_t)value->phi << 63 | (uint64_t)position_of(self, value) << 32 | i;
         value->buffer = ul_xla_first_joined(self->values.items, i);
-        if (is_argument(self, value) && !value->donated)
+        if (ul_xla_is_argument(self, value) && !value->donated)
             value->end = (uint32_t)self->steps.count;
     }
 }
@@ -110,6 +107,7 @@ static ul_status add_buffer(ul_xla_assignment *self, ul_hlo_list list)
         /* Each hands over to the next, so that they overlap in one step at most. */
         if (i + 1 < list.count) {
             extend(values[i + 1], value->end);
+            value->handed_on = value->end >= values[i + 1]->start;
             value->end = (uint32_t)ul_min(value->end, values[i + 1]->start);
         }
         value->buffer = (uint32_t)self->buffers.count;
@@ -117,8 +115,9 @@ static ul_status add_buffer(ul_xla_assignment *self, ul_hlo_list list)
         buffer.order = ul_min(buffer.order, order_of(self, value));
         if (self->platform != UL_HLO_CPU && !buffer.space)
             buffer.space = value->shape->space;
-        buffer.argument |= is_argument(self, value);
+        buffer.argument |= ul_xla_is_argument(self, value);
         buffer.donated |= value->donated;
+        buffer.output |= value->output;
         if (self->steps.items[value->made.step].is->op == UL_HLO_CONSTANT)
             buffer.home = UL_XLA_CONSTANT;
     }
@@ -147,7 +146,5 @@ ul_status ul_xla_make_buffers(ul_xla_assignment *self)
             end++;
         UL_TRY(add_buffer(self, (ul_hlo_list){first, end - first}));
     }
-    for (uint32_t node = 0; node < self->steps.items[self->root].shape->nodes; node++)
-        self->buffers.items[ul_xla_value_at(self, self->root, node)->buffer].output = true;
     return UL_OK;
 }

@@ -51,14 +51,14 @@ static void release(heap *self, const ul_xla_value *value)
 }
 
 /* Only values that are alone in their buffers overwrite each other. */
-static const ul_xla_value *find_overwritten(const heap *self, const ul_xla_value *value)
+static ul_xla_value *find_overwritten(const heap *self, const ul_xla_value *value)
 {
     ul_xla_assignment *all = self->assignment;
     const ul_xla_step *step = &all->steps.items[value->made.step];
     if (all->buffers.items[value->buffer].values.count > 1)
         return NULL;
     for (uint32_t i = 0; i < step->is->operands.count; i++) {
-        const ul_xla_value *operand = ul_xla_value_at(all, ul_xla_operand(all, step, i), 0);
+        ul_xla_value *operand = ul_xla_value_at(all, ul_xla_operand(all, step, i), 0);
         if (operand->end == value->start && *stay_of(self, operand) != UL_XLA_NONE &&
             all->buffers.items[operand->buffer].values.count == 1 &&
             ul_xla_may_overwrite(all, value->made, operand->made))
@@ -71,9 +71,10 @@ static void acquire(heap *self, const ul_xla_value *value)
 {
     ul_xla_buffer *buffer = &self->assignment->buffers.items[value->buffer];
     uint32_t *index = &self->group_of[value->buffer];
-    const ul_xla_value *overwritten = find_overwritten(self, value);
+    ul_xla_value *overwritten = find_overwritten(self, value);
     if (overwritten) {
         release(self, overwritten);
+        overwritten->handed_on = true;
         buffer->overwrites = overwritten->buffer;
         *index = self->group_of[overwritten->buffer];
     } else if (*index == UL_XLA_NONE) {

@@ -1,0 +1,14 @@
+/* A folder that XLA filled under --xla_dump_to. */
+#ifndef UL_FORMATS_HLO_DUMP_H
+#define UL_FORMATS_HLO_DUMP_H
+
+#include "base/array.h"
+
+typedef UL_ARRAY(char *) ul_hlo_dump;
+
+/* The paths of its modules after optimisations, sorted. Having none is an error, which does not
+ * name the folder. Clear the list even after a failure. */
+ul_status ul_hlo_dump_list(const char *folder, ul_hlo_dump *out);
+void ul_hlo_dump_clear(ul_hlo_dump *dump);
+
+#endif
