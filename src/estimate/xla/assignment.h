@@ -12,6 +12,7 @@
 #define UL_XLA_MAX_BYTES (4096 * UL_TIB) /* Of all values together. */
 enum {
     UL_XLA_MAX_STEPS = 1000000,
+    UL_XLA_MAX_VALUES = 300000, /* Best fit takes time quadratic in them. */
     UL_XLA_MAX_PARTS = 1 << 25, /* Arrays and tuples that the steps take and give. */
 };
 

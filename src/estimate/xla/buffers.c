@@ -98,6 +98,11 @@ static uint64_t order_of(const ul_xla_assignment *self, const ul_xla_value *valu
     return (uint64_t)~computation << 32 | position_of(self, value);
 }
 
+static uint32_t line_of(const ul_xla_assignment *self, const ul_xla_value *value)
+{
+    return self->steps.items[value->made.step].is->line;
+}
+
 static ul_status add_buffer(ul_xla_assignment *self, ul_hlo_list list)
 {
     ul_xla_value **values = self->members.items + list.first;
@@ -115,6 +120,11 @@ static ul_status add_buffer(ul_xla_assignment *self, ul_hlo_list list)
         buffer.order = ul_min(buffer.order, order_of(self, value));
         if (self->platform != UL_HLO_CPU && !buffer.space)
             buffer.space = value->shape->space;
+        if (buffer.argument && ul_xla_is_argument(self, value))
+            return ul_fail(UL_ERR_FORMAT,
+                           "line %u: this parameter must share memory with another, so the module "
+                           "lacks the copies that compiling adds",
+                           line_of(self, value));
         buffer.argument |= ul_xla_is_argument(self, value);
         buffer.donated |= value->donated;
         buffer.output |= value->output;
@@ -136,7 +146,10 @@ ul_status ul_xla_make_buffers(ul_xla_assignment *self)
         total += ul_xla_size(self, value);
         if (total > UL_XLA_MAX_BYTES)
             return ul_fail(UL_ERR_FORMAT, "line %u: the arrays so far are over the limit of 4 PiB",
-                           self->steps.items[value->made.step].is->line);
+                           line_of(self, value));
+        if (self->members.count == UL_XLA_MAX_VALUES)
+            return ul_fail(UL_ERR_FORMAT, "line %u: the schedule is over the limit of %d values",
+                           line_of(self, value), UL_XLA_MAX_VALUES);
         UL_TRY(UL_PUSH(self->members, value));
     }
     UL_SORT(self->members, compare_buffers_then_times);

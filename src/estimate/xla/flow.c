@@ -301,8 +301,12 @@ ul_status ul_xla_follow_values(ul_xla_assignment *self)
         ul_hlo_alias alias = module->aliases.items[module->donations.first + i];
         uint32_t parameter = step_of(self, ul_hlo_item(module, entry->parameters, alias.operand));
         ul_xla_value *donated = ul_xla_value_at(self, parameter, alias.operand_node);
+        const ul_xla_value *output = ul_xla_value_at(self, self->root, alias.node);
+        if (donated->shape->bytes != self->steps.items[self->root].shape[alias.node].bytes)
+            return ul_fail(UL_ERR_FORMAT, "line %u: parameter %u aliases an output of another size",
+                           self->steps.items[parameter].is->line, alias.operand);
         donated->donated = true;
-        join(self, donated, ul_xla_value_at(self, self->root, alias.node));
+        join(self, donated, output);
     }
     return UL_OK;
 }

@@ -55,7 +55,7 @@ static ul_xla_value *find_overwritten(const heap *self, const ul_xla_value *valu
 {
     ul_xla_assignment *all = self->assignment;
     const ul_xla_step *step = &all->steps.items[value->made.step];
-    if (all->buffers.items[value->buffer].values.count > 1)
+    if (all->buffers.items[value->buffer].values.count > 1 || step->is->op == UL_HLO_PLAIN)
         return NULL;
     for (uint32_t i = 0; i < step->is->operands.count; i++) {
         ul_xla_value *operand = ul_xla_value_at(all, ul_xla_operand(all, step, i), 0);

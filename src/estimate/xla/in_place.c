@@ -74,14 +74,15 @@ static bool find(const ul_hlo_module *module, part result, int depth, ul_hlo_ali
 {
     const ul_hlo_instruction *is = result.is;
     const ul_hlo_shape *shape = ul_hlo_shape_of(module, is);
-    for (uint32_t i = 0; i < is->aliases.count; i++) {
-        *out = module->aliases.items[is->aliases.first + i];
-        if (out->node == result.node)
-            return true;
-    }
     *out = (ul_hlo_alias){.node = result.node};
-    if (shape[result.node].tuple)
-        return false;
+    const ul_hlo_alias *declared =
+        is->aliases.count ? bsearch(out, module->aliases.items + is->aliases.first,
+                                    is->aliases.count, sizeof *out, ul_hlo_compare_aliases)
+                          : NULL;
+    if (declared)
+        *out = *declared;
+    if (declared || shape[result.node].tuple)
+        return declared != NULL;
     switch (is->op) {
     case UL_HLO_UPDATE_SLICE:
     case UL_HLO_RESIZE:

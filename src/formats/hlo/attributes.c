@@ -108,6 +108,9 @@ ul_status ul_hlo_read_aliases(ul_hlo_reader *self, uint32_t shape, ul_hlo_list i
         UL_TRY(read_alias(self, &self->module->shapes.items[shape], inputs));
         out->count++;
     }
+    if (out->count)
+        qsort(self->module->aliases.items + out->first, out->count, sizeof(ul_hlo_alias),
+              ul_hlo_compare_aliases);
     return UL_OK;
 }
 

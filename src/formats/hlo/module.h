@@ -27,8 +27,7 @@ typedef struct ul_hlo_shape {
     uint32_t nodes;    /* Itself and all within it. */
     uint32_t children; /* Where `numbers` has the distance to each element. */
     ul_hlo_word text, layout;
-    uint32_t space;
-    uint8_t bits, rank;
+    uint8_t space, bits, rank;
     bool tuple, dynamic;
 } ul_hlo_shape;
 
@@ -100,7 +99,7 @@ typedef struct ul_hlo_instruction {
     uint32_t number; /* Of a parameter, or of the element that is taken. */
     /* In `numbers`. A loop's callees are its condition, then its body. */
     ul_hlo_list operands, predecessors, callees;
-    ul_hlo_list aliases;
+    ul_hlo_list aliases; /* In `aliases`, by node. */
     ul_hlo_source source;
     uint32_t frame; /* In the table of stack frames; 0 for none. */
     bool sliced;    /* A collective that writes slices into its second operand. */
@@ -138,6 +137,12 @@ void ul_hlo_clear(ul_hlo_module *module);
 
 /* Whether they are nested alike, and their arrays have as many elements. */
 bool ul_hlo_same_form(const ul_hlo_shape *a, const ul_hlo_shape *b);
+
+/* For qsort() and bsearch(). */
+static inline int ul_hlo_compare_aliases(const void *a, const void *b)
+{
+    return ul_compare(((const ul_hlo_alias *)a)->node, ((const ul_hlo_alias *)b)->node);
+}
 
 static inline const char *ul_hlo_text(const ul_hlo_module *module, ul_hlo_word word)
 {

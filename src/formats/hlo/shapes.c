@@ -99,8 +99,10 @@ static ul_status read_layout_field(ul_hlo_reader *self, array *out)
     uint32_t number = 0;
     UL_TRY(ul_hlo_expect(self, '('));
     UL_TRY(ul_hlo_index(self, &number));
+    if (*field.at == 'S' && number > INT8_MAX)
+        return ul_hlo_fail(self, "unknown memory space S(%u)", number);
     if (*field.at == 'S')
-        out->shape.space = number;
+        out->shape.space = (uint8_t)number;
     else if (*field.at == 'M')
         out->prefix_bytes = number;
     else if (number)

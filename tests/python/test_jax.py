@@ -1,0 +1,77 @@
+"""What log_memory_stats() makes of back ends that say little. tests/xla has the real JAX."""
+
+import gzip
+import json
+import logging
+import os
+from types import SimpleNamespace
+
+import pytest
+
+import ullage
+from helpers import BUILD, python
+from hlo import RECORDED, SIZES
+
+TEXT = gzip.decompress((RECORDED / "gpu_training_offload.hlo.gz").read_bytes()).decode()
+XLA = json.loads((RECORDED / "figures.json").read_text())["gpu_training_offload"]
+WHOLE = SimpleNamespace(**dict(zip(SIZES, [3, 1, 0, 2, 0, 0, 0, 4], strict=True)))
+LINE = "Output size: 1, temp size: 2, argument size: 3, host temp size: 4, in bytes."
+
+
+def compiled(analysis, text=TEXT):
+    def memory_analysis():
+        if isinstance(analysis, Exception):
+            raise analysis
+        return analysis
+
+    return SimpleNamespace(memory_analysis=memory_analysis, as_text=lambda: text)
+
+
+def test_the_line_is_seen_once_whether_or_not_logging_is_set_up(capsys, caplog):
+    stats = ullage.jax.log_memory_stats(compiled(WHOLE, None))
+    assert (str(stats), stats.estimated) == (LINE, ())
+    assert capsys.readouterr() == ("", LINE + "\n")
+    with caplog.at_level(logging.INFO):
+        ullage.jax.log_memory_stats(compiled(WHOLE, None))
+    assert caplog.messages == [LINE] and capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    "analysis", [None, NotImplementedError(), SimpleNamespace(**dict.fromkeys(SIZES, 0))]
+)
+def test_with_no_analysis_the_text_is_used(analysis, capsys):
+    stats = ullage.jax.log_memory_stats(compiled(analysis))
+    assert stats.host_temp_size_in_bytes == XLA["host_temp_size_in_bytes"] > 0
+    assert stats.temp_size_in_bytes == pytest.approx(XLA["temp_size_in_bytes"], abs=256)
+    assert stats.estimated == tuple(SIZES)
+    line, note = capsys.readouterr().err.splitlines()
+    assert line == str(stats) and "estimated" in note
+
+
+def test_only_what_the_analysis_lacks_comes_from_the_text():
+    old = SimpleNamespace(**{name: getattr(WHOLE, name) for name in SIZES[:4]})
+    stats = ullage.jax.log_memory_stats(compiled(old))
+    assert (stats.temp_size_in_bytes, stats.estimated) == (2, tuple(SIZES[4:]))
+    assert stats.host_temp_size_in_bytes == XLA["host_temp_size_in_bytes"]
+
+
+@pytest.mark.parametrize(("text", "cause"), [(None, "gives no text"), (TEXT[:9000], "truncated")])
+def test_unknown_is_not_zero(text, cause, capsys):
+    stats = ullage.jax.log_memory_stats(compiled(SimpleNamespace(temp_size_in_bytes=2), text))
+    assert (stats.host_temp_size_in_bytes, stats.estimated) == (None, ())
+    line, note = capsys.readouterr().err.splitlines()
+    assert "temp size: 2, argument size: unknown, host temp size: unknown" in line
+    assert cause in note
+
+
+def test_what_is_not_compiled_is_refused():
+    for wrong in (SimpleNamespace(as_text=str, compile=str), print):
+        with pytest.raises(TypeError, match=r"lower\(...\).compile\(\)"):
+            ullage.jax.log_memory_stats(wrong)
+
+
+def test_jax_is_neither_imported_nor_hidden(tmp_path):
+    (tmp_path / "jax.py").write_text("raise SystemExit('imported')")
+    script = "from ullage import *; import ullage; print('jax' in dir(), ullage.jax.__name__)"
+    env = {**os.environ, "PYTHONPATH": f"{tmp_path}:{BUILD / 'python'}"}
+    assert python(script, env) == "False ullage.jax\n"
