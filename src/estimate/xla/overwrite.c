@@ -177,7 +177,9 @@ bool ul_xla_may_overwrite(ul_xla_assignment *self, ul_xla_place result, ul_xla_p
                    to->bits == from->bits && flows_only_into(&inside, result.node);
         if (!equal || is->fusion == UL_HLO_CUSTOM)
             return false;
-        return is->fusion == UL_HLO_OUTPUT ? only_accumulates(&inside) : all_elementwise(&inside);
+        return is->fusion == UL_HLO_OUTPUT && self->platform == UL_HLO_CPU
+                   ? only_accumulates(&inside)
+                   : all_elementwise(&inside);
     }
     case UL_HLO_WHILE:
     case UL_HLO_CONDITIONAL:
