@@ -12,8 +12,11 @@ def find() -> str:
     above = Path(__file__).absolute().parents
     # A build folder has it beside python/. An installer puts it in bin/, beside the package or
     # beside lib/python3.N/site-packages.
-    nearby = [above[n] / name for n, name in ((2, "ullage"), (1, "bin/ullage"), (4, "bin/ullage"))
-              if n < len(above)]
+    nearby = [
+        above[n] / name
+        for n, name in ((2, "ullage"), (1, "bin/ullage"), (4, "bin/ullage"))
+        if n < len(above)
+    ]
     for path in nearby:
         if path.is_file() and os.access(path, os.X_OK):
             return str(path)

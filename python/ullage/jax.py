@@ -10,39 +10,12 @@ import sys
 from typing import Any
 
 from ullage import _command
+from ullage._compiled_stats import MemoryStats
 
-__all__ = ["MemoryStats", "log_memory_stats"]
+__all__ = ["log_memory_stats"]
 
 _LOGGER = logging.getLogger(__name__)
-
-
-@dataclasses.dataclass(frozen=True)
-class MemoryStats:
-    """XLA's compiled memory stats, for each device. A size that is unknown is None."""
-
-    argument_size_in_bytes: int | None
-    output_size_in_bytes: int | None
-    alias_size_in_bytes: int | None
-    temp_size_in_bytes: int | None
-    host_argument_size_in_bytes: int | None
-    host_output_size_in_bytes: int | None
-    host_alias_size_in_bytes: int | None
-    host_temp_size_in_bytes: int | None
-    estimated: tuple[str, ...] = ()
-    """The names of the sizes that come from the program's text, not from its back end."""
-
-    def __str__(self) -> str:
-        output, temp, argument, host_temp = (
-            "unknown" if (size := getattr(self, f"{name}_size_in_bytes")) is None else size
-            for name in ("output", "temp", "argument", "host_temp")
-        )
-        return (
-            f"Output size: {output}, temp size: {temp}, argument size: {argument}, "
-            f"host temp size: {host_temp}, in bytes."
-        )
-
-
-_NAMES = [field.name for field in dataclasses.fields(MemoryStats) if field.name != "estimated"]
+_NAMES = [field.name for field in dataclasses.fields(MemoryStats)]
 
 
 def _from_back_end(compiled: Any) -> dict[str, int]:
@@ -76,27 +49,24 @@ def _log(message: str) -> None:
         print(message, file=sys.stderr, flush=True)
 
 
-def log_memory_stats(compiled: Any) -> MemoryStats:
+def log_memory_stats(compiled: Any) -> MemoryStats | None:
     """Logs and returns the stats of what `jax.jit(f).lower(...).compile()` gave.
 
-    Sizes that the back end does not report are worked out from the program's text.
+    Sizes that the back end does not report are worked out from the program's text. If that fails
+    too, they are logged as unknown, and the result is None.
     """
     if not hasattr(compiled, "as_text") or hasattr(compiled, "compile"):
-        raise TypeError(
-            f"expected jax.jit(f).lower(...).compile(), not a {type(compiled).__name__}"
-        )
-    sizes = _from_back_end(compiled)
-    missing = tuple(name for name in _NAMES if name not in sizes)
-    estimated, note = missing, None
-    if missing:
+        raise TypeError(f"expected jax.jit(f).lower(...).compile(), not {type(compiled).__name__}")
+    sizes, note = _from_back_end(compiled), None
+    if len(sizes) < len(_NAMES):
         lack = f"The back end reports {'only some' if sizes else 'no'} sizes"
         try:
             sizes = _from_text(compiled) | sizes
             note = f"{lack}, so those it lacks are estimated from the program's text."
         except (OSError, RuntimeError) as error:
-            estimated, note = (), f"{lack}, and the text does not tell: {error}"
-    stats = MemoryStats(**{name: sizes.get(name) for name in _NAMES}, estimated=estimated)
-    _log(str(stats))
+            note = f"{lack}, and the text does not tell: {error}"
+    shown: dict[str, Any] = dict.fromkeys(_NAMES, "unknown") | sizes
+    _log(str(MemoryStats(**shown)))
     if note:
         _log(note)
-    return stats
+    return MemoryStats(**sizes) if len(sizes) == len(_NAMES) else None

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/size.h"
+#include "formats/hlo/module.h"
 
 #define HEAD (64 * UL_KIB)
 
@@ -48,7 +49,7 @@ typedef struct input_kind {
     int (*plan)(const plan_request *request, ul_input *input);
 } input_kind;
 
-static const input_kind HLO = {"a compiled XLA module", "f", NULL};
+static const input_kind HLO = {"a compiled XLA module", "f", cli_plan_hlo};
 static const input_kind MODEL = {"a model's configuration", "rbspzdaH", NULL};
 static const input_kind BUFFERS = {"a list of buffers", "o", NULL};
 
@@ -138,7 +139,7 @@ static ul_status open_text(const char *path, ul_input *input)
 static const input_kind *kind_of(const ul_input *input)
 {
     (void)BUFFERS;
-    return memmem(input->at, ul_input_at_hand(input), "HloModule", 9) ? &HLO : &MODEL;
+    return ul_hlo_recognise((const char *)input->at, ul_input_at_hand(input)) ? &HLO : &MODEL;
 }
 
 static int plan_as(const input_kind *kind, const given *flags, const plan_request *request,

@@ -15,7 +15,8 @@ static void put_title(const ul_hlo_report *report, FILE *file)
     if (!report->module_count)
         return;
     if (report->module_count > 1)
-        fprintf(file, "Of the folder's %zu modules, this one needs the most: ", report->module_count);
+        fprintf(file,
+                "Of the folder's %zu modules, this one needs the most: ", report->module_count);
     else
         fputs("The module after optimisations: ", file);
     ul_put_inert(file, report->path);

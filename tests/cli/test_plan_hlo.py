@@ -14,7 +14,9 @@ def sized(count):
 
 def test_the_text_has_the_line_and_the_page_shows_it():
     result, text = plan(STEP), run(STEP).stdout
-    sizes = [result[f"{name}_size_in_bytes"] for name in ("output", "temp", "argument", "host_temp")]
+    sizes = [
+        result[f"{name}_size_in_bytes"] for name in ("output", "temp", "argument", "host_temp")
+    ]
     line = "Output size: {}, temp size: {}, argument size: {}, host temp size: {}, in bytes."
     assert line.format(*sizes) in text.splitlines()
     shown = PAGE.split("```text\n")[1].split("```")[0].splitlines()
@@ -31,7 +33,9 @@ def test_every_json_key_is_documented():
 def test_the_peaks_buffers_add_up_to_the_total_but_for_gaps():
     result = plan(STEP)
     buffers = result["peak"]["buffers"]
-    assert [each["bytes"] for each in buffers] == sorted((b["bytes"] for b in buffers), reverse=True)
+    assert [each["bytes"] for each in buffers] == sorted(
+        (b["bytes"] for b in buffers), reverse=True
+    )
     assert {each["role"] for each in buffers} == {"temp", "argument", "output", "alias"}
     assert 0.9 < sum(each["bytes"] for each in buffers) / result["total_bytes"] <= 1
     lines = gzip.decompress(STEP.read_bytes()).decode().splitlines()

@@ -171,7 +171,10 @@ def test_an_error_names_the_construct_and_its_line(line, message):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("module @jit_f attributes {mhlo.num_replicas = 1 : i32} {\n}", "line 1: this is StableHLO"),
+        (
+            "module @jit_f attributes {mhlo.num_replicas = 1 : i32} {\n}",
+            "line 1: this is StableHLO",
+        ),
         (module(X).replace("true", "false"), "line 1: the module is not compiled and scheduled"),
         (module(X) * 2, "line 5: a second module begins"),
         (module(X) + "ENTRY other {\n}\n", "line 5: there is a second ENTRY"),

@@ -29,7 +29,7 @@ def compiled(analysis, text=TEXT):
 
 def test_the_line_is_seen_once_whether_or_not_logging_is_set_up(capsys, caplog):
     stats = ullage.jax.log_memory_stats(compiled(WHOLE, None))
-    assert (str(stats), stats.estimated) == (LINE, ())
+    assert stats == ullage.plan.MemoryStats(**vars(WHOLE))
     assert capsys.readouterr() == ("", LINE + "\n")
     with caplog.at_level(logging.INFO):
         ullage.jax.log_memory_stats(compiled(WHOLE, None))
@@ -43,7 +43,6 @@ def test_with_no_analysis_the_text_is_used(analysis, capsys):
     stats = ullage.jax.log_memory_stats(compiled(analysis))
     assert stats.host_temp_size_in_bytes == XLA["host_temp_size_in_bytes"] > 0
     assert stats.temp_size_in_bytes == pytest.approx(XLA["temp_size_in_bytes"], abs=256)
-    assert stats.estimated == tuple(SIZES)
     line, note = capsys.readouterr().err.splitlines()
     assert line == str(stats) and "estimated" in note
 
@@ -51,14 +50,14 @@ def test_with_no_analysis_the_text_is_used(analysis, capsys):
 def test_only_what_the_analysis_lacks_comes_from_the_text():
     old = SimpleNamespace(**{name: getattr(WHOLE, name) for name in SIZES[:4]})
     stats = ullage.jax.log_memory_stats(compiled(old))
-    assert (stats.temp_size_in_bytes, stats.estimated) == (2, tuple(SIZES[4:]))
+    assert stats.temp_size_in_bytes == 2
     assert stats.host_temp_size_in_bytes == XLA["host_temp_size_in_bytes"]
 
 
 @pytest.mark.parametrize(("text", "cause"), [(None, "gives no text"), (TEXT[:9000], "truncated")])
 def test_unknown_is_not_zero(text, cause, capsys):
     stats = ullage.jax.log_memory_stats(compiled(SimpleNamespace(temp_size_in_bytes=2), text))
-    assert (stats.host_temp_size_in_bytes, stats.estimated) == (None, ())
+    assert stats is None
     line, note = capsys.readouterr().err.splitlines()
     assert "temp size: 2, argument size: unknown, host temp size: unknown" in line
     assert cause in note

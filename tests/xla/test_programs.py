@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from helpers import BUILD, ROOT, python
-from hlo import SIZES, assert_agrees, plan, refusal
+from hlo import assert_agrees, plan, refusal
 
 PATH = [str(BUILD / "python"), str(ROOT / "tests/xla"), os.environ.get("PYTHONPATH", "")]
 ENVIRONMENT = {**os.environ, "JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(PATH)}
@@ -58,10 +58,10 @@ compiled = lowered.compile()
 
 def test_the_line_with_and_without_an_analysis(job):
     _, reported, estimated, log, temp = job
-    assert reported["temp_size_in_bytes"] == temp > 0 and reported["estimated"] == []
+    assert reported["temp_size_in_bytes"] == temp > 0
     assert f"Output size: 4, temp size: {temp}, argument size: 194000, host temp size: 0," in log
-    assert estimated["estimated"] == SIZES
-    assert [estimated[name] for name in SIZES] == pytest.approx([reported[n] for n in SIZES], abs=64)
+    assert log.count("Output size") == 2 and log.count("estimated") == 1
+    assert estimated == pytest.approx(reported, abs=64)
 
 
 def test_a_dump_folder_gives_the_step_and_its_source_line(job):

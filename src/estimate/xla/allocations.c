@@ -27,11 +27,10 @@ static bool clashes(ul_xla_assignment *self, const ul_xla_allocation *allocation
         const ul_xla_value *tenant = allocation->tenants.items[i];
         if (tenant->start > guest->end)
             break;
-        bool hands_over =
-            guest->end == tenant->start
-                ? ul_xla_may_overwrite(self, tenant->made, guest->last_seen)
-                : tenant->end == guest->start &&
-                      ul_xla_may_overwrite(self, guest->made, tenant->last_seen);
+        bool hands_over = guest->end == tenant->start
+                              ? ul_xla_may_overwrite(self, tenant->made, guest->last_seen)
+                              : tenant->end == guest->start &&
+                                    ul_xla_may_overwrite(self, guest->made, tenant->last_seen);
         if (!hands_over)
             return true;
     }

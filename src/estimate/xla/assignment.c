@@ -12,7 +12,8 @@ uint64_t ul_xla_size(const ul_xla_assignment *self, const ul_xla_value *value)
 {
     const ul_hlo_shape *shape = value->shape;
     if (self->platform == UL_HLO_TPU)
-        return shape->tuple ? ul_round_up(ul_max(shape->elements, 1) * 4, TPU_GRANULE) : shape->bytes;
+        return shape->tuple ? ul_round_up(ul_max(shape->elements, 1) * 4, TPU_GRANULE)
+                            : shape->bytes;
     if (shape->tuple)
         return shape->elements * ADDRESS_BYTES;
     /* The real sizes of a dynamic array's dimensions follow its data. */
@@ -67,7 +68,8 @@ static void count_allocations(ul_xla_assignment *self)
             *(host ? &stats->host_argument_size_in_bytes : &stats->argument_size_in_bytes) +=
                 owner->size;
         if (allocation->output)
-            *(host ? &stats->host_output_size_in_bytes : &stats->output_size_in_bytes) += owner->size;
+            *(host ? &stats->host_output_size_in_bytes : &stats->output_size_in_bytes) +=
+                owner->size;
         if (owner->argument && allocation->output)
             *(host ? &stats->host_alias_size_in_bytes : &stats->alias_size_in_bytes) += owner->size;
     }

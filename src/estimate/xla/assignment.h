@@ -80,7 +80,7 @@ typedef struct ul_xla_assignment {
     UL_ARRAY(ul_xla_buffer) buffers;
     UL_ARRAY(ul_xla_allocation) allocations;
     uint32_t *positions; /* Of each instruction in its computation's post order. */
-    uint32_t *scratch; /* A number for each instruction, for any stage to use. */
+    uint32_t *scratch;   /* A number for each instruction, for any stage to use. */
     ul_compiled_stats stats;
 } ul_xla_assignment;
 

@@ -49,7 +49,8 @@ static void follow_start(ul_xla_assignment *self, uint32_t start)
 
 static uint32_t position_of(const ul_xla_assignment *self, const ul_xla_value *value)
 {
-    return self->positions[self->steps.items[value->made.step].is - self->module->instructions.items];
+    return self
+        ->positions[self->steps.items[value->made.step].is - self->module->instructions.items];
 }
 
 static void find_ranges(ul_xla_assignment *self)

@@ -24,8 +24,8 @@ static ul_status define(ul_xla_assignment *self, ul_xla_place place, bool phi)
     const ul_xla_step *step = &self->steps.items[place.step];
     uint32_t index = (uint32_t)self->values.count;
     self->slots.items[step->slots + place.node] = index;
-    return UL_PUSH(self->values, (ul_xla_value){place, place, step->shape + place.node, index, index,
-                                                .phi = phi});
+    return UL_PUSH(self->values, (ul_xla_value){place, place, step->shape + place.node, index,
+                                                index, .phi = phi});
 }
 
 static ul_status refuse(const ul_xla_assignment *self, uint32_t step)
@@ -282,8 +282,8 @@ static ul_status run(ul_xla_assignment *self, const ul_hlo_computation *computat
     const ul_hlo_module *module = self->module;
     uint32_t begin = (uint32_t)self->steps.count;
     for (uint32_t i = 0; i < computation->instructions.count; i++)
-        UL_TRY(run_instruction(self, &module->instructions.items[computation->instructions.first + i],
-                               arguments));
+        UL_TRY(run_instruction(
+            self, &module->instructions.items[computation->instructions.first + i], arguments));
     for (uint32_t i = 0; i < computation->parameters.count; i++)
         self->steps.items[step_of(self, ul_hlo_item(module, computation->parameters, i))].begin =
             begin;

@@ -230,7 +230,10 @@ static uint32_t *make_unset(size_t count)
 ul_status ul_xla_pack_heap(ul_xla_assignment *self, ul_xla_value **values, size_t count,
                            uint64_t *height)
 {
-    heap work = {self, values, malloc(count * sizeof(ul_xla_value *)), count,
+    heap work = {self,
+                 values,
+                 malloc(count * sizeof(ul_xla_value *)),
+                 count,
                  .stay_of = make_unset(self->values.count),
                  .group_of = make_unset(self->buffers.count),
                  .stays = calloc(count, sizeof(stay)),

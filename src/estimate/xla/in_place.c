@@ -65,7 +65,8 @@ static bool find_in_permute(const ul_hlo_module *module, part result, ul_hlo_ali
     if (!result.is->sliced || result.is->operands.count != 4 ||
         (start && (!shape->tuple || shape->elements < 2)))
         return false;
-    *out = (ul_hlo_alias){result.node, 1, result.node - (start ? ul_hlo_child(module, shape, 1) : 0)};
+    *out =
+        (ul_hlo_alias){result.node, 1, result.node - (start ? ul_hlo_child(module, shape, 1) : 0)};
     return out->operand_node < ul_hlo_shape_of(module, ul_hlo_operand(module, result.is, 1))->nodes;
 }
 

@@ -39,7 +39,8 @@ static ul_status add_value(lowering *self, const ul_xla_value *value, const ul_x
     ul_program_join(self->program, *first, tensor);
     if (!spec.argument)
         UL_TRY(UL_PUSH(self->uses, (use){value->start, true, tensor}));
-    return value->end > value->start ? UL_PUSH(self->uses, (use){value->end, false, tensor}) : UL_OK;
+    return value->end > value->start ? UL_PUSH(self->uses, (use){value->end, false, tensor})
+                                     : UL_OK;
 }
 
 static ul_status add_tensors(lowering *self)

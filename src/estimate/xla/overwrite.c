@@ -32,7 +32,8 @@ static bool elementwise_on(const ul_hlo_module *module, const ul_hlo_instruction
                ul_hlo_shape_of(module, ul_hlo_operand(module, is, operand))->bits;
 }
 
-static trace begin_trace(ul_xla_assignment *self, const ul_hlo_instruction *fusion, uint32_t operand)
+static trace begin_trace(ul_xla_assignment *self, const ul_hlo_instruction *fusion,
+                         uint32_t operand)
 {
     trace out = {self->module, ul_hlo_callee(self->module, fusion, 0), self->scratch};
     memset(out.reached + out.fused->instructions.first, 0,

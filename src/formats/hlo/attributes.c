@@ -185,5 +185,6 @@ ul_status ul_hlo_read_attributes(ul_hlo_reader *self, ul_hlo_instruction *instru
         return UL_OK;
     instruction->callees = (ul_hlo_list){0};
     UL_TRY(add_to(self, &instruction->callees, callees.first));
-    return callees.second == NO_CALLEE ? UL_OK : add_to(self, &instruction->callees, callees.second);
+    return callees.second == NO_CALLEE ? UL_OK
+                                       : add_to(self, &instruction->callees, callees.second);
 }

@@ -83,7 +83,8 @@ static bool shapes_agree(const ul_hlo_module *module, const ul_hlo_instruction *
             agree &= has_element(module, shape, i, operand_shape(module, instruction, i));
         return agree && shape->tuple && shape->elements == count;
     case UL_HLO_ELEMENT:
-        return has_element(module, operand_shape(module, instruction, 0), instruction->number, shape);
+        return has_element(module, operand_shape(module, instruction, 0), instruction->number,
+                           shape);
     case UL_HLO_BITCAST:
         return !shape->tuple && !operand_shape(module, instruction, 0)->tuple;
     case UL_HLO_FUSION:

@@ -25,7 +25,8 @@ static language language_of(const char *text, size_t length)
 
 bool ul_hlo_recognise(const char *text, size_t length)
 {
-    return length && language_of(text, length) != OTHER;
+    /* A module inside a log is better refused here than as something else. */
+    return length && (language_of(text, length) != OTHER || memmem(text, length, "HloModule ", 10));
 }
 
 static ul_status load(ul_input *input, text_buffer *text)
@@ -37,7 +38,8 @@ static ul_status load(ul_input *input, text_buffer *text)
         return ul_fail(UL_ERR_FORMAT, "line 1: this is StableHLO, which is not compiled yet and "
                                       "has no buffers; " HOW_TO_COMPILE);
     if (found == OTHER)
-        return ul_fail(UL_ERR_FORMAT, "line 1: HLO text begins with 'HloModule', and this does not");
+        return ul_fail(UL_ERR_FORMAT,
+                       "line 1: HLO text begins with 'HloModule', and this does not");
     for (; size; size = ul_input_at_hand(input)) {
         if (text->count + size > UL_HLO_MAX_BYTES)
             return ul_fail(UL_ERR_FORMAT, "the text is over the limit of 1 GiB");

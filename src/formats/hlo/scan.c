@@ -20,7 +20,8 @@ uint32_t ul_hlo_line(ul_hlo_reader *self)
         self->line = 1;
     }
     for (; self->counted < self->at; self->counted++)
-        self->line += *self->counted == '\n' || (*self->counted == '\r' && self->counted[1] != '\n');
+        self->line +=
+            *self->counted == '\n' || (*self->counted == '\r' && self->counted[1] != '\n');
     return self->line;
 }
 
