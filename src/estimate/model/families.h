@@ -1,0 +1,20 @@
+/* The model types of `transformers`, and what its configuration classes take for absent keys. */
+#ifndef UL_ESTIMATE_MODEL_FAMILIES_H
+#define UL_ESTIMATE_MODEL_FAMILIES_H
+
+#include "estimate/model/model.h"
+
+typedef struct ul_family {
+    const char *type;
+    uint32_t traits;
+    uint32_t vocabulary, width, mlp_width, layers, heads;
+    uint32_t kv_heads, head_size; /* 0 if they follow from the others. */
+    /* For ul_config_add_defaults(). A key that only some families heed is heeded by those that
+     * have it here. */
+    const char *defaults;
+} ul_family;
+
+/* NULL past the last. */
+const ul_family *ul_family_at(size_t index);
+
+#endif

@@ -1,0 +1,208 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "estimate/model/families.h"
+#include "estimate/model/read.h"
+
+typedef struct reader {
+    ul_config *config;
+    const ul_family *family;
+    ul_model_job *job;
+    ul_model *model;
+} reader;
+
+static const struct {
+    const char *key;
+    uint32_t traits;
+} SWITCHES[] = {{"attention_bias", UL_QKV_BIAS | UL_OUT_BIAS},
+                {"qkv_bias", UL_QKV_BIAS},
+                {"mlp_bias", UL_MLP_BIAS},
+                {"use_bias", UL_QKV_BIAS | UL_OUT_BIAS | UL_MLP_BIAS},
+                {"qk_layernorm", UL_HEAD_NORM},
+                {"use_parallel_residual", UL_PARALLEL}},
+  RATES[] = {{"attn_logit_softcapping", UL_CAPPED_SCORES},
+             {"attention_dropout", UL_SCORE_DROPOUT},
+             {"attn_pdrop", UL_SCORE_DROPOUT},
+             {"resid_pdrop", UL_DROPOUT},
+             {"residual_dropout", UL_DROPOUT},
+             {"hidden_dropout", UL_DROPOUT}};
+
+static bool heeds(const reader *self, const char *key)
+{
+    const char *defaults = self->family->defaults, *at = strstr(defaults, key);
+    return at && (at == defaults || at[-1] == ' ') && at[strlen(key)] == '=';
+}
+
+/* Of two spellings, the one that the file has. */
+static const char *either(const reader *self, const char *key, const char *other)
+{
+    const ul_config_entry *entry = ul_config_find(self->config, other);
+    const ul_config_entry *usual = ul_config_find(self->config, key);
+    return entry && entry->file && !(usual && usual->file) ? other : key;
+}
+
+/* An absent key has the family's value, and a null one is derived. */
+static uint32_t read_derived(const reader *self, const char *key, uint32_t usual, uint32_t derived)
+{
+    bool given = ul_config_find(self->config, key);
+    return ul_model_count(self->config, key, 1, given || !usual ? derived : usual);
+}
+
+static void read_sizes(const reader *self)
+{
+    const ul_family *usual = self->family;
+    ul_config *config = self->config;
+    ul_model *model = self->model;
+    model->vocabulary = ul_model_count(config, "vocab_size", 1, usual->vocabulary);
+    model->width = ul_model_count(config, either(self, "hidden_size", "n_embd"), 1, usual->width);
+    model->layers = (uint32_t)ul_config_integer(
+        config, either(self, "num_hidden_layers", "n_layer"), 1, UL_MODEL_MAX_LAYERS, usual->layers);
+    const char *heads = either(self, "num_attention_heads", "n_head");
+    model->heads = ul_model_count(config, heads, 1, usual->heads);
+    model->mlp_width = read_derived(self, usual->mlp_width ? "intermediate_size" : "n_inner",
+                                    usual->mlp_width, 4 * model->width);
+    model->kv_heads = read_derived(self, "num_key_value_heads", usual->kv_heads, model->heads);
+    model->head_size = model->value_size =
+        read_derived(self, "head_dim", usual->head_size, model->width / model->heads);
+    if (heeds(self, "n_positions"))
+        model->positions =
+            ul_model_count(config, either(self, "n_positions", "max_position_embeddings"), 1, 0);
+    if (heeds(self, "kv_lora_rank"))
+        ul_model_read_latent(config, model);
+    if (!model->head_size)
+        ul_config_reject(config, heads, "which is more than the width of %u", model->width);
+    ul_model_check_heads(config, "num_key_value_heads", model);
+}
+
+static void read_traits(const reader *self)
+{
+    ul_model_switch(self->config, "tie_word_embeddings", UL_TIED, self->model);
+    for (size_t i = 0; i < UL_COUNT_OF(SWITCHES); i++) {
+        const char *key = SWITCHES[i].key;
+        if (heeds(self, key))
+            ul_model_switch(self->config, key, SWITCHES[i].traits, self->model);
+        else if (ul_config_flag(self->config, key, false) &&
+                 !ul_model_has(self->model, SWITCHES[i].traits))
+            ul_model_warn(self->job, "%s is true, but %s models ignore it", key,
+                          self->family->type);
+    }
+    for (size_t i = 0; i < UL_COUNT_OF(RATES); i++)
+        if (ul_config_number(self->config, RATES[i].key, 0) > 0)
+            self->model->traits |= RATES[i].traits;
+    if (ul_config_flag(self->config, "add_cross_attention", false))
+        ul_config_reject(self->config, "add_cross_attention", "and that is not modelled");
+}
+
+static void read_dense_layers(const reader *self)
+{
+    const ul_config_entry *list = ul_config_find(self->config, "mlp_only_layers");
+    char *end;
+    for (const char *at = list && list->kind != UL_CONFIG_NULL ? list->text : ""; *at; at = end) {
+        unsigned long layer = strtoul(at, &end, 10);
+        if (end == at) {
+            ul_config_reject(self->config, "mlp_only_layers", "and must be a list of layers");
+            return;
+        }
+        if (layer < self->model->layers)
+            self->model->routed[layer] = false;
+    }
+}
+
+static void read_experts(const reader *self)
+{
+    ul_config *config = self->config;
+    ul_model *model = self->model;
+    const char *key =
+        either(self, either(self, "num_experts", "num_local_experts"), "n_routed_experts");
+    if (!(model->experts = ul_model_count(config, key, 0, 0)))
+        return;
+    ul_model_read_experts_per_token(config, model);
+    model->expert_width = heeds(self, "moe_intermediate_size")
+                              ? ul_model_count(config, "moe_intermediate_size", 1, model->mlp_width)
+                              : model->mlp_width;
+    uint32_t first = 0, step = 1;
+    if (heeds(self, "shared_expert_intermediate_size"))
+        model->shared_expert_width = ul_model_count(config, "shared_expert_intermediate_size", 0, 0);
+    if (heeds(self, "n_shared_experts")) {
+        model->shared_expert_width =
+            model->expert_width * (uint32_t)ul_config_integer(config, "n_shared_experts", 0, 64, 0);
+        first = ul_model_count(config, "first_k_dense_replace", 0, 0);
+        if (ul_model_count(config, "moe_layer_freq", 1, 1) != 1)
+            ul_config_reject(config, "moe_layer_freq", "and only 1 is modelled");
+    }
+    if (heeds(self, "decoder_sparse_step"))
+        step = ul_model_count(config, "decoder_sparse_step", 1, 1);
+    for (uint32_t i = first; i < model->layers; i++)
+        model->routed[i] = (i + 1) % step == 0;
+    if (heeds(self, "decoder_sparse_step"))
+        read_dense_layers(self);
+}
+
+/* Those that may stand outside `text_config` or inside. */
+static void read_training(ul_config *config, ul_model_job *job)
+{
+    static const char *const KERNELS[] = {"attn_implementation", "_attn_implementation"};
+    ul_model_precision(config, "torch_dtype", &job->training.activations);
+    ul_model_precision(config, "dtype", &job->training.activations);
+    for (size_t i = 0; i < UL_COUNT_OF(KERNELS); i++) {
+        const char *word = ul_config_text(config, KERNELS[i], NULL);
+        if (word && config->status == UL_OK)
+            ul_model_check(config, KERNELS[i],
+                           ul_attention_kind_parse(word, &job->training.attention));
+    }
+    const ul_config_entry *quantized = ul_config_find(config, "quantization_config");
+    if (quantized && quantized->kind != UL_CONFIG_NULL)
+        ul_model_warn(job, "quantization_config is not modelled: the figures are for training all "
+                           "the weights unquantised");
+    if (ul_model_count(config, "num_nextn_predict_layers", 0, 0))
+        ul_model_warn(job, "num_nextn_predict_layers is not modelled: those layers are left out");
+}
+
+static const ul_family *find_family(ul_config *config, const char *type)
+{
+    char known[512] = "";
+    const ul_family *family;
+    for (size_t i = 0; (family = ul_family_at(i)); i++) {
+        if (!strcmp(family->type, type))
+            return family;
+        size_t used = strlen(known);
+        snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "", family->type);
+    }
+    ul_config_reject(config, "model_type", "but the types that are modelled are %s", known);
+    return NULL;
+}
+
+/* The type of the language model, which is in `text_config` if the file has that. */
+static const char *enter_text_config(ul_config *config, ul_model_job *job)
+{
+    const char *type = ul_config_text(config, "model_type", "");
+    const ul_config_entry *text = ul_config_find(config, "text_config");
+    bool nested = text && text->kind == UL_CONFIG_MAPPING, gemma = !strcmp(type, "gemma3");
+    if (nested) {
+        ul_model_warn(job, "only the language model in text_config is counted, not the rest of "
+                           "this %.40s model", type);
+        read_training(config, job);
+        config->scope = "text_config";
+        type = ul_config_text(config, "model_type", "");
+    }
+    return gemma && !(nested && *type) ? "gemma3_text" : type;
+}
+
+void ul_huggingface_read(ul_config *config, ul_model_job *job)
+{
+    bool tied = ul_config_flag(config, "tie_word_embeddings", false);
+    const char *type = enter_text_config(config, job);
+    reader self = {config, find_family(config, type), job, &job->model};
+    if (config->status != UL_OK || !self.family ||
+        (config->status = ul_config_add_defaults(config, self.family->defaults)) != UL_OK)
+        return;
+    snprintf(job->model.family, sizeof job->model.family, "%s", self.family->type);
+    job->model.traits = self.family->traits | (tied ? UL_TIED : 0);
+    read_sizes(&self);
+    read_traits(&self);
+    if (heeds(&self, "num_experts"))
+        read_experts(&self);
+    read_training(config, job);
+    if (job->model.positions)
+        job->training.length = (uint32_t)ul_min(job->training.length, job->model.positions);
+}

@@ -1,0 +1,12 @@
+/* The parts of reading MaxText's keys. Defaults are those of its base.yml at commit e591f30. */
+#ifndef UL_ESTIMATE_MODEL_MAXTEXT_H
+#define UL_ESTIMATE_MODEL_MAXTEXT_H
+
+#include "estimate/model/read.h"
+
+void ul_maxtext_read_model(ul_config *config, ul_model_job *job);
+
+/* Refuses, or warns of, each key that changes memory and is not modelled. */
+void ul_maxtext_check_unmodelled(ul_config *config, ul_model_job *job);
+
+#endif

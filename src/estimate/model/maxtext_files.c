@@ -1,0 +1,144 @@
+/* MaxText reads `base_config`, then the file itself, then the file of `model_name`: the last holds.
+ * It finds them in its own installation; here they must be near the file. */
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "estimate/model/read.h"
+
+#define MAX_BASES 8
+#define PARENTS "../../../"
+
+typedef struct file_path {
+    char text[PATH_MAX];
+} file_path;
+
+/* Looks for `name` in the folder of `from` and in three above it. */
+static bool find_near(const char *from, const char *name, file_path *out)
+{
+    const char *slash = strrchr(from, '/');
+    int folder = slash && *name != '/' ? (int)(slash + 1 - from) : 0;
+    for (int up = 0; up <= (*name == '/' ? 0 : (int)strlen(PARENTS)); up += (int)strlen("../")) {
+        struct stat about;
+        int length =
+            snprintf(out->text, sizeof out->text, "%.*s%.*s%s", folder, from, up, PARENTS, name);
+        if (length < (int)sizeof out->text && !stat(out->text, &about) && S_ISREG(about.st_mode))
+            return true;
+    }
+    return false;
+}
+
+static ul_status add_file(ul_config *config, const char *path)
+{
+    ul_input input;
+    ul_status status = ul_input_open(path, NULL, &input);
+    if (status == UL_OK)
+        status = ul_input_as_text(&input);
+    status = status == UL_OK ? ul_config_read(config, &input, path)
+                             : ul_fail(status, "%s %s", path, ul_last_error());
+    ul_input_close(&input);
+    return status;
+}
+
+static void reverse(ul_config_entry *entries, size_t count)
+{
+    for (size_t i = 0; i < count / 2; i++) {
+        ul_config_entry first = entries[i];
+        entries[i] = entries[count - 1 - i];
+        entries[count - 1 - i] = first;
+    }
+}
+
+/* Puts its entries before all others, so that they yield to them. */
+static ul_status add_base(ul_config *config, const char *path)
+{
+    size_t old = config->entries.count;
+    UL_TRY(add_file(config, path));
+    size_t added = config->entries.count - old;
+    reverse(config->entries.items, old + added);
+    reverse(config->entries.items, added);
+    reverse(config->entries.items + added, old);
+    return UL_OK;
+}
+
+/* The `base_config` of the file that was added last. */
+static const ul_config_entry *next_base(ul_config *config)
+{
+    ul_config_find(config, "base_config");
+    for (size_t i = 0; i < config->entries.count; i++) {
+        const ul_config_entry *entry = &config->entries.items[i];
+        if (entry->file == config->files.items[config->files.count - 1] &&
+            entry->kind != UL_CONFIG_NULL && !strcmp(entry->key, "base_config"))
+            return entry;
+    }
+    return NULL;
+}
+
+static ul_status add_bases(ul_config *config, const char *path, ul_model_job *job)
+{
+    for (const ul_config_entry *base; (base = next_base(config));) {
+        file_path found;
+        if (config->files.count > MAX_BASES)
+            return ul_fail(UL_ERR_FORMAT, "%s line %zu: base_config leads through over %d files",
+                           base->file, base->line, MAX_BASES);
+        if (find_near(config->files.count > 1 ? base->file : path, base->text, &found)) {
+            UL_TRY(add_base(config, found.text));
+        } else if (!ul_is_users_entry(&(ul_config_entry){.file = base->text})) {
+            ul_model_warn(job, "base.yml is not near the file, so absent keys have the values "
+                               "that MaxText's had in August 2026");
+            return UL_OK;
+        } else {
+            return ul_fail(UL_ERR_IO,
+                           "%s line %zu: base_config is '%.200s', which is not beside it or in "
+                           "the three folders above",
+                           base->file, base->line, base->text);
+        }
+    }
+    return UL_OK;
+}
+
+static void warn_of_overrides(ul_config *config, size_t first, ul_model_job *job)
+{
+    ul_config before = *config;
+    before.entries.count = first;
+    for (size_t i = first; i < config->entries.count && i < first + 256; i++) {
+        const ul_config_entry *new = &config->entries.items[i];
+        const ul_config_entry *old = ul_config_find(&before, new->key);
+        if (ul_is_users_entry(old) && strcmp(old->text, new->text) != 0)
+            ul_model_warn(job, "%.60s is %.40s, not %.40s: as in MaxText, the model's file wins",
+                          new->key, new->text, old->text);
+    }
+}
+
+static ul_status add_model(ul_config *config, const char *path, ul_model_job *job)
+{
+    const char *model = ul_config_text(config, "model_name", "default");
+    const char *suffix = strstr(model, "-Instruct");
+    int length = (int)ul_min(suffix ? (size_t)(suffix - model) : strlen(model), 200);
+    if (!strcmp(model, "default"))
+        return config->status;
+    char name[256];
+    file_path found;
+    size_t first = config->entries.count;
+    snprintf(name, sizeof name, "models/%.*s.yml", length, model);
+    if (find_near(path, name, &found) || find_near(path, name + strlen("models/"), &found)) {
+        UL_TRY(add_file(config, found.text));
+        warn_of_overrides(config, first, job);
+    } else if (ul_is_users_entry(ul_config_find(config, "base_emb_dim")) &&
+               ul_is_users_entry(ul_config_find(config, "base_num_decoder_layers"))) {
+        ul_model_warn(job, "%s is not near the file, whose own sizes are used", name);
+    } else {
+        ul_config_reject(config, "model_name",
+                         "but %s is not beside it or in the three folders above: copy it from "
+                         "MaxText's configs folder",
+                         name);
+    }
+    return config->status;
+}
+
+ul_status ul_maxtext_gather(ul_config *config, const char *path, ul_model_job *job)
+{
+    UL_TRY(add_bases(config, path, job));
+    return add_model(config, path, job);
+}

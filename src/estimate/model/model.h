@@ -1,0 +1,116 @@
+/* A decoder model, and how it is trained. */
+#ifndef UL_ESTIMATE_MODEL_MODEL_H
+#define UL_ESTIMATE_MODEL_MODEL_H
+
+#include "base/error.h"
+
+#define UL_MODEL_MAX_LAYERS 1024
+#define UL_MODEL_MAX_COUNT (1 << 24) /* Of anything else: a width, a length, devices. */
+
+typedef enum ul_model_trait {
+    UL_GATED = 1 << 0,
+    UL_TIED = 1 << 1,           /* The head is the embedding. */
+    UL_NO_PRE_NORM = 1 << 2,    /* Before attention and the MLP. */
+    UL_ATTENTION_POST_NORM = 1 << 3,
+    UL_MLP_POST_NORM = 1 << 4,
+    UL_PARALLEL = 1 << 5,       /* The MLP reads the layer's input... */
+    UL_SHARED_NORM = 1 << 6,    /* ...through attention's norm. */
+    UL_NORM_BIAS = 1 << 7,
+    UL_PLAIN_NORM = 1 << 8,     /* It has no weights. */
+    UL_HEAD_NORM = 1 << 9,      /* Queries and keys have a norm, one head wide... */
+    UL_WHOLE_NORM = 1 << 10,    /* ...or as wide as they are. */
+    UL_QKV_BIAS = 1 << 11,
+    UL_OUT_BIAS = 1 << 12,
+    UL_MLP_BIAS = 1 << 13,
+    UL_HEAD_BIAS = 1 << 14,
+    UL_FUSED_QKV = 1 << 15,
+    UL_FUSED_MLP = 1 << 16,
+    UL_CAPPED_SCORES = 1 << 17,
+    UL_SCORE_DROPOUT = 1 << 18,
+    UL_DROPOUT = 1 << 19,       /* After attention and the MLP. */
+    UL_GATED_SHARED_EXPERT = 1 << 20,
+    UL_ATTENTION_SINKS = 1 << 21,
+} ul_model_trait;
+
+typedef struct ul_model {
+    char family[32];
+    uint32_t traits;
+    uint32_t layers, width, heads, kv_heads, head_size, mlp_width, vocabulary;
+    uint32_t positions; /* Rows of a learned position embedding. */
+
+    uint32_t experts, experts_per_token, expert_width, shared_expert_width;
+    bool routed[UL_MODEL_MAX_LAYERS]; /* Which layers have the experts. */
+
+    /* Latent attention, if kv_rank is not 0. `head_size` is then a query's, with `rope_size`. */
+    uint32_t query_rank, kv_rank, rope_size, value_size;
+} ul_model;
+
+typedef struct ul_precision {
+    const char *name;
+    uint32_t bytes;
+} ul_precision;
+
+typedef struct ul_optimizer {
+    const char *name;
+    uint32_t moments;
+} ul_optimizer;
+
+typedef enum ul_attention_kind {
+    UL_ATTENTION_UNSAID,
+    UL_ATTENTION_AUTOSELECTED, /* By MaxText's rule. */
+    UL_ATTENTION_FUSED,
+    UL_ATTENTION_SCORES,
+} ul_attention_kind;
+
+typedef enum ul_training_platform { UL_TRAIN_GPU, UL_TRAIN_TPU, UL_TRAIN_CPU } ul_training_platform;
+
+typedef struct ul_training {
+    double batch; /* Sequences for each device. */
+    uint32_t length;
+    ul_precision activations, weights;
+    ul_precision first_moment; /* All zeros: as the weights. */
+    ul_optimizer optimizer;
+    ul_attention_kind attention;
+    ul_training_platform platform;
+
+    /* The devices that share the weights, or 0 if unknown; the others are factors of it. */
+    uint32_t shards, tensor_shards, expert_shards, context_shards;
+    uint32_t layers_per_remat; /* Those that are recomputed as one. */
+    uint32_t vocabulary_tiles;
+    double expert_load; /* Rows that the experts compute for each token; 0 for its own experts. */
+    bool float32_scores, accumulates, optimizer_on_host, weights_on_host;
+
+    double flops_per_second; /* Of 16-bit matrix products. */
+    char remat_policy[768];  /* The file's; empty if it names none. */
+} ul_training;
+
+#define UL_MAX_MODEL_WARNINGS 32
+
+typedef struct ul_model_job {
+    ul_model model;
+    ul_training training;
+    char warnings[UL_MAX_MODEL_WARNINGS][400];
+    size_t warning_count;
+} ul_model_job;
+
+/* One sequence of 2,048 tokens on one GPU, in bfloat16 on float32 weights, with AdamW. */
+void ul_model_job_init(ul_model_job *job);
+void ul_model_warn(ul_model_job *job, const char *format, ...) UL_PRINTF(2, 3);
+
+/* Each error continues "X is 'word', ". */
+ul_status ul_precision_parse(const char *word, ul_precision *out);
+ul_status ul_optimizer_parse(const char *word, ul_optimizer *out);
+ul_status ul_attention_kind_parse(const char *word, ul_attention_kind *out);
+ul_status ul_training_platform_parse(const char *word, ul_training_platform *out);
+
+const char *ul_training_platform_name(ul_training_platform platform);
+
+/* When the file and the flags have had their say: decides what is open, and checks the whole. */
+ul_status ul_model_job_settle(ul_model_job *job);
+
+static inline bool ul_model_has(const ul_model *model, uint32_t traits)
+{
+    return model->traits & traits;
+}
+
+#endif

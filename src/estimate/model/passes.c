@@ -1,0 +1,143 @@
+#include "estimate/model/passes.h"
+
+#include <math.h>
+#include <string.h>
+
+#define MAX_TENSOR_BYTES 0x1p50
+#define FLOPS_PER_BYTE 160 /* An accelerator's, to price what is bound by memory. */
+
+ul_tensor ul_write_tensor(ul_step_writer *writer, double bytes, ul_tensor_spec spec)
+{
+    ul_tensor tensor = 0;
+    if (writer->status == UL_OK && bytes > MAX_TENSOR_BYTES)
+        writer->status = ul_fail(UL_ERR_INVALID_ARGUMENT,
+                                 "the step would have an array of %.3g bytes, over the limit of 2^50",
+                                 bytes);
+    if (writer->status == UL_OK && bytes > 0) {
+        spec.size = (uint64_t)ceil(bytes);
+        writer->status = ul_program_add_tensor(writer->program, &spec, &tensor);
+    }
+    return tensor;
+}
+
+static ul_tensor temporary(ul_step_writer *writer, double bytes)
+{
+    return ul_write_tensor(writer, bytes, (ul_tensor_spec){0});
+}
+
+void ul_operands_add(ul_operands *operands, ul_tensor tensor)
+{
+    if (tensor)
+        operands->items[operands->count++] = tensor;
+}
+
+void ul_write_operation(ul_step_writer *writer, const char *name, const ul_operands *inputs,
+                        const ul_operands *outputs, double seconds)
+{
+    ul_operation_spec spec = {name,    inputs->items, inputs->count,   outputs->items,
+                              outputs->count, seconds, writer->layer, writer->backward};
+    writer->seconds += seconds;
+    if (writer->status == UL_OK && inputs->count + outputs->count)
+        writer->status = ul_program_add_operation(writer->program, &spec);
+}
+
+ul_tensor ul_write_hold(ul_step_writer *writer, const char *name, double bytes)
+{
+    ul_tensor tensor = temporary(writer, bytes);
+    ul_write_operation(writer, name, &(ul_operands){0}, &(ul_operands){{tensor}, tensor != 0}, 0);
+    return tensor;
+}
+
+void ul_write_release(ul_step_writer *writer, ul_tensor tensor)
+{
+    ul_write_operation(writer, "release", &(ul_operands){{tensor}, tensor != 0}, &(ul_operands){0},
+                       0);
+}
+
+/* Products of float32 run at half the rate, as TF32 does. */
+static double seconds_of(const ul_block *block, const ul_block_node *node)
+{
+    double bytes = node->bytes;
+    for (size_t i = 0; i < UL_NODE_MAX_INPUTS; i++)
+        bytes += block->nodes[node->inputs[i]].bytes;
+    if (node->needs == UL_PASSES_GRADIENT && !node->inputs[1])
+        return 0;
+    return fmax(node->flops * block->element / 2, bytes * FLOPS_PER_BYTE) /
+           block->training->flops_per_second;
+}
+
+/* A block's weights are sliced from their stack, cast and gathered for each pass over it. */
+ul_tensor ul_write_forward(ul_step_writer *writer, ul_block_use *use, ul_tensor input,
+                           const char *activation)
+{
+    const ul_block *block = use->block;
+    for (size_t i = 0; i < block->residual_count; i++)
+        use->residuals[i] = ul_write_hold(writer, "residual", block->residuals[i]);
+    ul_tensor weights = ul_write_hold(writer, "weights", block->matrix_bytes);
+    use->values[UL_BLOCK_INPUT] = input;
+    for (size_t at = UL_BLOCK_INPUT + 1; at < block->node_count; at++) {
+        const ul_block_node *node = &block->nodes[at];
+        ul_tensor_spec spec = {at + 1 == block->node_count ? activation : node->activation};
+        ul_operands inputs = {0}, outputs = {0};
+        for (size_t i = 0; i < UL_NODE_MAX_INPUTS; i++)
+            ul_operands_add(&inputs, use->values[node->inputs[i]]);
+        ul_operands_add(&outputs, use->values[at] = ul_write_tensor(writer, node->bytes, spec));
+        ul_operands_add(&outputs, temporary(writer, node->scratch_bytes));
+        ul_write_operation(writer, node->operation, &inputs, &outputs, seconds_of(block, node));
+    }
+    ul_write_release(writer, weights);
+    return use->values[block->node_count - 1];
+}
+
+typedef struct backward_pass {
+    ul_step_writer *writer;
+    const ul_block_use *use;
+    ul_tensor gradients[UL_BLOCK_MAX_NODES];
+    ul_operands held; /* Until the block is done. */
+} backward_pass;
+
+static void differentiate(backward_pass *self, size_t at)
+{
+    const ul_block *block = self->use->block;
+    const ul_block_node *node = &block->nodes[at];
+    ul_operands inputs = {0}, outputs = {0};
+    for (size_t i = 0; i < UL_NODE_MAX_INPUTS && node->inputs[i]; i++) {
+        ul_tensor *gradient = &self->gradients[node->inputs[i]];
+        if (node->needs == UL_PASSES_GRADIENT && !*gradient) {
+            *gradient = self->gradients[at];
+            continue;
+        }
+        ul_operands_add(&inputs, *gradient);
+        ul_operands_add(&inputs, node->needs & UL_NEEDS_INPUTS ? self->use->values[node->inputs[i]] : 0);
+        ul_operands_add(&outputs,
+                        *gradient = temporary(self->writer, block->nodes[node->inputs[i]].bytes));
+    }
+    if (!outputs.count)
+        return;
+    ul_operands_add(&inputs, self->gradients[at]);
+    ul_operands_add(&inputs, node->needs & UL_NEEDS_OUTPUT ? self->use->values[at] : 0);
+    ul_operands_add(&outputs, temporary(self->writer, node->backward_scratch_bytes));
+    /* The weights' gradient is whole until the devices that share them have added theirs up. */
+    ul_tensor of_weights = temporary(self->writer, node->matrix_bytes);
+    ul_operands_add(&outputs, of_weights);
+    if (block->training->shards > block->training->tensor_shards)
+        ul_operands_add(&self->held, of_weights);
+    ul_write_operation(self->writer, node->operation, &inputs, &outputs,
+                       2 * seconds_of(block, node));
+}
+
+/* Each residual is read at once and alone. It is then in memory if the policy keeps everything,
+ * and otherwise only for a moment at which little else is. */
+ul_tensor ul_write_backward(ul_step_writer *writer, const ul_block_use *use, ul_tensor gradient)
+{
+    const ul_block *block = use->block;
+    backward_pass self = {writer, use};
+    for (size_t i = 0; i < block->residual_count; i++)
+        ul_write_release(writer, use->residuals[i]);
+    ul_operands_add(&self.held, ul_write_hold(writer, "weights", block->matrix_bytes));
+    self.gradients[block->node_count - 1] = gradient;
+    for (size_t at = block->node_count - 1; at > UL_BLOCK_INPUT; at--)
+        differentiate(&self, at);
+    ul_write_operation(writer, "release", &self.held, &(ul_operands){0}, 0);
+    return self.gradients[UL_BLOCK_INPUT];
+}

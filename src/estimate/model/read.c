@@ -1,0 +1,140 @@
+#include "estimate/model/read.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define MAX_LISTED 12
+
+/* Parts of keys that have no bearing on memory, each followed by a space. */
+static const char HARMLESS[] =
+    "rope rotary _eps token_id tokenizer version name architectures auto_map initializer "
+    "use_cache cache_impl label window layer_types summary_ task_specific n_ctx max_position "
+    "pretraining_tp output_ return_dict router_ topk n_group routing_group routed_sc scoring_func "
+    "aux beta_ mscale scale_attn query_pre_attn softcapping soft_cap _multiplier logits_scaling "
+    "clip normalize_ hidden_act activation_function classifier embd_pdrop embedding_dropout "
+    "is_decoder is_encoder problem_type chunk_size_feed bidirectional learning_rate adam_ steps "
+    "dataset checkpoint profiler path directory seed log_ metric goodput tensorboard reuse_example "
+    "iota_embed _for_vit image_ vision_ mm_tokens _token_index max_segments override_model ";
+
+bool ul_is_users_entry(const ul_config_entry *entry)
+{
+    const char *slash = entry && entry->file ? strrchr(entry->file, '/') : NULL;
+    return entry && entry->file && strcmp(slash ? slash + 1 : entry->file, "base.yml") != 0;
+}
+
+uint32_t ul_model_count(ul_config *config, const char *key, uint32_t least, uint32_t otherwise)
+{
+    return (uint32_t)ul_config_integer(config, key, least, UL_MODEL_MAX_COUNT, otherwise);
+}
+
+void ul_model_switch(ul_config *config, const char *key, uint32_t traits, ul_model *model)
+{
+    if (ul_config_text(config, key, NULL))
+        model->traits =
+            ul_config_flag(config, key, false) ? model->traits | traits : model->traits & ~traits;
+}
+
+void ul_model_check(ul_config *config, const char *key, ul_status status)
+{
+    if (status != UL_OK)
+        ul_config_reject(config, key, "%s", ul_last_error());
+}
+
+void ul_model_precision(ul_config *config, const char *key, ul_precision *out)
+{
+    const char *word = ul_config_text(config, key, "");
+    if (*word && config->status == UL_OK)
+        ul_model_check(config, key, ul_precision_parse(word, out));
+}
+
+void ul_model_read_latent(ul_config *config, ul_model *model)
+{
+    model->query_rank = ul_model_count(config, "q_lora_rank", 0, 0);
+    model->kv_rank = ul_model_count(config, "kv_lora_rank", 1, 512);
+    model->rope_size = ul_model_count(config, "qk_rope_head_dim", 0, 64);
+    model->head_size = ul_model_count(config, "qk_nope_head_dim", 1, 128) + model->rope_size;
+    model->value_size = ul_model_count(config, "v_head_dim", 1, 128);
+    model->kv_heads = model->heads;
+}
+
+void ul_model_check_heads(ul_config *config, const char *kv_heads_key, const ul_model *model)
+{
+    if (model->kv_heads && model->heads % model->kv_heads)
+        ul_config_reject(config, kv_heads_key, "which does not divide the %u query heads",
+                         model->heads);
+}
+
+void ul_model_read_experts_per_token(ul_config *config, ul_model *model)
+{
+    model->experts_per_token = ul_model_count(config, "num_experts_per_tok", 1, 0);
+    if (!model->experts_per_token || model->experts_per_token > model->experts)
+        ul_config_reject(config, "num_experts_per_tok", "and must be from 1 to the %u experts",
+                         model->experts);
+}
+
+static bool is_harmless(const char *key)
+{
+    for (const char *at = HARMLESS; *at; at += strcspn(at, " ") + 1)
+        if (memmem(key, strlen(key), at, strcspn(at, " ")))
+            return true;
+    return false;
+}
+
+static void warn_of_unread(const ul_config *config, ul_model_job *job)
+{
+    char list[MAX_LISTED * 42] = "";
+    size_t count = 0, used = 0;
+    for (size_t i = 0; i < config->entries.count; i++) {
+        const ul_config_entry *entry = &config->entries.items[i];
+        const char *key = ul_config_key_of(config, entry);
+        if (!key || entry->used || entry->kind == UL_CONFIG_NULL || !ul_is_users_entry(entry) ||
+            strchr(key, '.') || is_harmless(key))
+            continue;
+        if (count++ < MAX_LISTED && used < 240)
+            used += (size_t)snprintf(list + used, sizeof list - used, "%s%.40s", used ? ", " : "",
+                                     key);
+        else
+            snprintf(list + used, sizeof list - used, " and more, %zu in all", count);
+    }
+    if (count)
+        ul_model_warn(job, "these keys are not read, and are taken to change nothing: %s", list);
+}
+
+static bool is_maxtext(ul_config *config)
+{
+    static const char *const SIGNS[] = {
+        "base_config",       "model_name",   "decoder_block",           "base_emb_dim",
+        "max_target_length", "remat_policy", "base_num_decoder_layers", "per_device_batch_size",
+        "global_parameter_scale"};
+    for (size_t i = 0; i < UL_COUNT_OF(SIGNS); i++)
+        if (ul_config_find(config, SIGNS[i]))
+            return true;
+    return false;
+}
+
+static ul_status interpret(ul_config *config, const char *path, ul_model_job *job)
+{
+    if (ul_config_find(config, "model_type")) {
+        ul_huggingface_read(config, job);
+    } else if (is_maxtext(config)) {
+        UL_TRY(ul_maxtext_gather(config, path, job));
+        ul_maxtext_read(config, job);
+    } else {
+        return ul_fail(UL_ERR_FORMAT,
+                       "%s has no model_type, as a Hugging Face config.json does, and none of "
+                       "MaxText's keys, such as base_emb_dim or model_name",
+                       config->files.items[0]);
+    }
+    warn_of_unread(config, job);
+    return config->status;
+}
+
+ul_status ul_model_read(ul_input *input, const char *path, const char *name, ul_model_job *job)
+{
+    ul_config config = {0};
+    ul_status status = ul_config_read(&config, input, name);
+    if (status == UL_OK)
+        status = interpret(&config, path, job);
+    ul_config_clear(&config);
+    return status;
+}

@@ -1,0 +1,188 @@
+#include "estimate/model/step.h"
+
+#include <math.h>
+
+#include "estimate/model/passes.h"
+#include "plan/policy.h"
+
+#define MAX_PARAMETERS 0x1p50
+
+/* Weights that are updated together. A tied matrix is the head's. */
+enum { EMBEDDING, LAYERS, HEAD, GROUPS };
+
+typedef struct step {
+    ul_step_writer writer;
+    const ul_model_job *job;
+    ul_block dense, routed, head;
+    double resident[GROUPS];
+    double table; /* Elements of the embedding that a device looks its tokens up in. */
+    ul_tensor gradients[GROUPS];
+    ul_block_use uses[]; /* The layers', then the head's. */
+} step;
+
+static double weight_bytes(const step *self, double count)
+{
+    return count * self->job->training.weights.bytes;
+}
+
+static bool is_cast(const ul_training *training)
+{
+    return training->activations.bytes != training->weights.bytes;
+}
+
+/* For a TPU, XLA casts the whole stack before the loop. Otherwise a layer casts its own. */
+static bool hoists_cast(const ul_training *training)
+{
+    return is_cast(training) && training->platform == UL_TRAIN_TPU;
+}
+
+static void describe_layer(const step *self, ul_block *block, bool routed)
+{
+    const ul_training *training = &self->job->training;
+    ul_block_describe_layer(block, self->job, routed);
+    if (is_cast(training) && !hoists_cast(training))
+        ul_block_add_residual(block, block->resident * block->element);
+}
+
+static ul_status describe(step *self, ul_step_facts *facts)
+{
+    const ul_model *model = &self->job->model;
+    const ul_training *training = &self->job->training;
+    describe_layer(self, &self->dense, false);
+    if (model->experts)
+        describe_layer(self, &self->routed, true);
+    ul_block_describe_head(&self->head, self->job);
+    double rows = (double)model->positions + (ul_model_has(model, UL_TIED) ? 0 : model->vocabulary);
+    double all = rows * model->width + self->head.parameters, active = all;
+    for (uint32_t i = 0; i < model->layers; i++) {
+        const ul_block *block = self->uses[i].block = model->routed[i] ? &self->routed : &self->dense;
+        all += block->parameters;
+        active += block->active_parameters;
+        self->resident[LAYERS] += block->resident;
+    }
+    self->uses[model->layers].block = &self->head;
+    self->resident[HEAD] = self->head.resident;
+    self->resident[EMBEDDING] = rows * model->width / training->shards;
+    self->table = (double)model->vocabulary * model->width / training->tensor_shards;
+    if (all > MAX_PARAMETERS)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT,
+                       "the model has %.3g parameters, over the limit of 2^50", all);
+    *facts = (ul_step_facts){(uint64_t)all, (uint64_t)active};
+    return UL_OK;
+}
+
+/* Looking up, and the gradient of that, need the whole table of a tensor shard. */
+static ul_tensor look_up(step *self, ul_tensor input, double bytes, const char *activation)
+{
+    const ul_training *training = &self->job->training;
+    double table = training->shards > training->tensor_shards ? self->table * self->head.element : 0;
+    ul_operands inputs = {0}, outputs = {0};
+    ul_tensor result = ul_write_tensor(&self->writer, bytes, (ul_tensor_spec){activation});
+    ul_operands_add(&inputs, input);
+    ul_operands_add(&outputs, result);
+    ul_operands_add(&outputs, ul_write_tensor(&self->writer, table, (ul_tensor_spec){0}));
+    ul_write_operation(&self->writer, "embedding", &inputs, &outputs, 0);
+    return result;
+}
+
+static void write_forward(step *self)
+{
+    const ul_training *training = &self->job->training;
+    ul_step_writer *writer = &self->writer;
+    uint32_t layers = self->job->model.layers, together = training->layers_per_remat;
+    double tokens_and_labels = 2 * sizeof(int32_t) * self->head.tokens;
+    ul_tensor stream = ul_write_tensor(writer, tokens_and_labels, (ul_tensor_spec){.argument = true});
+    stream = look_up(self, stream, self->head.nodes[UL_BLOCK_INPUT].bytes, UL_LAYER_INPUT);
+    for (uint32_t i = 0; i < layers; i++) {
+        writer->layer = 1 + i / together;
+        bool boundary = i + 1 < layers && (i + 1) % together == 0;
+        stream = ul_write_forward(writer, &self->uses[i], stream, boundary ? UL_LAYER_INPUT : NULL);
+    }
+    writer->layer = 0;
+    ul_tensor loss = ul_write_forward(writer, &self->uses[layers], stream, NULL);
+    ul_tensor result = ul_write_tensor(writer, sizeof(float), (ul_tensor_spec){.output = true});
+    ul_write_operation(writer, "mean", &(ul_operands){{loss}, 1}, &(ul_operands){{result}, 1}, 0);
+}
+
+/* The loop writes into one stack of gradients, which is whole from its first turn. */
+static void write_backward(step *self)
+{
+    ul_step_writer *writer = &self->writer;
+    uint32_t layers = self->job->model.layers;
+    writer->backward = true;
+    ul_tensor gradient = ul_write_hold(writer, "one", sizeof(float));
+    gradient = ul_write_backward(writer, &self->uses[layers], gradient);
+    for (int group = HEAD; group >= LAYERS; group--)
+        self->gradients[group] =
+            ul_write_hold(writer, "gradients", weight_bytes(self, self->resident[group]));
+    for (uint32_t i = layers; i--;)
+        gradient = ul_write_backward(writer, &self->uses[i], gradient);
+    self->gradients[EMBEDDING] =
+        look_up(self, gradient, weight_bytes(self, self->resident[EMBEDDING]), NULL);
+}
+
+/* Adds a donated argument and the output that is written over it. Returns their size. */
+static uint64_t add_state(step *self, double bytes, bool on_host, ul_operands *inputs,
+                          ul_operands *outputs)
+{
+    ul_space space = on_host ? UL_ON_HOST : UL_ON_DEVICE;
+    ul_tensor old = ul_write_tensor(
+        &self->writer, bytes, (ul_tensor_spec){.argument = true, .donated = true, .space = space});
+    ul_operands_add(inputs, old);
+    ul_operands_add(outputs, ul_write_tensor(&self->writer, bytes,
+                                             (ul_tensor_spec){.output = true, .alias = old, .space = space}));
+    return (uint64_t)ceil(bytes);
+}
+
+static void write_update(step *self, int group, ul_step_facts *facts)
+{
+    const ul_training *training = &self->job->training;
+    double count = self->resident[group], moments = training->optimizer.moments;
+    double state = moments > 0 ? count * training->first_moment.bytes +
+                                     weight_bytes(self, count * (moments - 1))
+                               : 0;
+    ul_operands inputs = {0}, outputs = {0};
+    ul_operands_add(&inputs, self->gradients[group]);
+    facts->weight_bytes +=
+        add_state(self, weight_bytes(self, count), training->weights_on_host, &inputs, &outputs);
+    facts->optimizer_bytes += add_state(self, state, training->optimizer_on_host, &inputs, &outputs);
+    if (training->optimizer_on_host)
+        ul_operands_add(&outputs, ul_write_tensor(&self->writer, state, (ul_tensor_spec){0}));
+    ul_write_operation(&self->writer, "update", &inputs, &outputs, 0);
+}
+
+static ul_status write_step(step *self, ul_step_facts *facts)
+{
+    const ul_training *training = &self->job->training;
+    ul_step_writer *writer = &self->writer;
+    UL_TRY(describe(self, facts));
+    double all = weight_bytes(self, self->resident[EMBEDDING] + self->resident[LAYERS] +
+                                        self->resident[HEAD]);
+    ul_tensor fetched = ul_write_hold(writer, "fetch", training->weights_on_host ? all : 0);
+    ul_tensor sums = ul_write_hold(writer, "accumulator", training->accumulates ? all : 0);
+    ul_tensor cast = ul_write_hold(
+        writer, "cast", hoists_cast(training) ? self->resident[LAYERS] * self->head.element : 0);
+    write_forward(self);
+    write_backward(self);
+    ul_write_release(writer, cast);
+    ul_write_release(writer, sums);
+    for (int group = 0; group < GROUPS; group++)
+        write_update(self, group, facts);
+    ul_write_release(writer, fetched);
+    facts->gradient_bytes = facts->weight_bytes * (training->accumulates ? 2 : 1);
+    facts->seconds = writer->seconds;
+    return writer->status;
+}
+
+ul_status ul_step_build(const ul_model_job *job, ul_program **out, ul_step_facts *facts)
+{
+    UL_TRY(ul_program_create(out));
+    step *self = calloc(1, sizeof *self + (job->model.layers + 1) * sizeof *self->uses);
+    if (!self)
+        return ul_fail_host_memory();
+    self->job = job;
+    self->writer.program = *out;
+    ul_status status = write_step(self, facts);
+    free(self);
+    return status;
+}

@@ -1,0 +1,62 @@
+#include "estimate/model/table.h"
+
+#include <string.h>
+
+#include "plan/policy.h"
+
+static ul_status add_row(ul_policy_table *table, const char *name, const char *policy)
+{
+    ul_plan_options options = table->options;
+    options.remat_policy = policy;
+    UL_TRY(UL_PUSH(table->rows, (ul_policy_row){name}));
+    ul_policy_row *row = &table->rows.items[table->rows.count - 1];
+    UL_TRY(ul_program_compile(table->program, &options, &row->plan));
+    const ul_plan_info *info = ul_plan_describe(row->plan);
+    row->extra_compute = info->recompute_seconds / table->facts.seconds;
+    row->extra_time = info->extra_seconds / table->facts.seconds;
+    return UL_OK;
+}
+
+static const ul_policy_row *find_row(const ul_policy_table *table, const char *name)
+{
+    for (size_t i = 0; name && i < table->rows.count; i++)
+        if (!strcmp(table->rows.items[i].name, name))
+            return &table->rows.items[i];
+    return NULL;
+}
+
+static const char *row_name_of(const char *policy)
+{
+    const ul_named_policy *named = policy ? ul_named_policy_find(policy) : NULL;
+    return !policy ? NULL : named ? named->name : strcmp(policy, "auto") ? "custom" : "auto";
+}
+
+ul_status ul_policy_table_make(const ul_model_job *job, const ul_plan_options *options,
+                               ul_policy_table *out)
+{
+    *out = (ul_policy_table){job, *options};
+    out->has_budget = options->device_budget != UL_NO_LIMIT || options->host_budget != UL_NO_LIMIT;
+    const char *chosen = row_name_of(options->remat_policy);
+    UL_TRY(ul_step_build(job, &out->program, &out->facts));
+    const ul_named_policy *named;
+    for (size_t i = 0; (named = ul_named_policy_at(i)); i++)
+        UL_TRY(add_row(out, named->name, named->name));
+    if (chosen && !strcmp(chosen, "custom"))
+        UL_TRY(add_row(out, chosen, options->remat_policy));
+    if (out->has_budget || (chosen && !strcmp(chosen, "auto")))
+        UL_TRY(add_row(out, "auto", "auto"));
+    out->chosen = find_row(out, chosen);
+    out->best = find_row(out, "auto");
+    const ul_policy_row *decisive = out->chosen ? out->chosen : out->best;
+    out->fits = !decisive || ul_plan_describe(decisive->plan)->fits;
+    return UL_OK;
+}
+
+void ul_policy_table_clear(ul_policy_table *table)
+{
+    for (size_t i = 0; i < table->rows.count; i++)
+        ul_plan_destroy(table->rows.items[i].plan);
+    free(table->rows.items);
+    ul_program_destroy(table->program);
+    *table = (ul_policy_table){0};
+}

@@ -1,0 +1,103 @@
+#include "formats/config_parse.h"
+
+#ifdef UL_HAVE_YAJL
+#include <string.h>
+#include <yajl/yajl_parse.h>
+
+typedef struct reader {
+    ul_config_parser *parser;
+    yajl_handle handle;
+    size_t counted; /* Bytes whose lines have been. */
+    ul_status status;
+} reader;
+
+static ul_config_parser *caught_up(reader *self)
+{
+    ul_config_parser *parser = self->parser;
+    size_t end = ul_min(yajl_get_bytes_consumed(self->handle), parser->length);
+    for (; self->counted < end; self->counted++)
+        parser->line += parser->text[self->counted] == '\n';
+    return parser;
+}
+
+static int on_text(void *context, const char *text, size_t length)
+{
+    reader *self = context;
+    return (self->status = ul_config_on_scalar(caught_up(self), text, length)) == UL_OK;
+}
+
+static int on_string(void *context, const unsigned char *text, size_t length)
+{
+    return on_text(context, (const char *)text, length);
+}
+
+static int on_null(void *context)
+{
+    return on_text(context, NULL, 0);
+}
+
+static int on_boolean(void *context, int value)
+{
+    const char *text = value ? "true" : "false";
+    return on_text(context, text, strlen(text));
+}
+
+static int on_open(reader *self, ul_config_kind kind)
+{
+    return (self->status = ul_config_on_open(caught_up(self), kind)) == UL_OK;
+}
+
+static int on_object(void *context)
+{
+    return on_open(context, UL_CONFIG_MAPPING);
+}
+
+static int on_array(void *context)
+{
+    return on_open(context, UL_CONFIG_LIST);
+}
+
+static int on_close(void *context)
+{
+    ul_config_on_close(((reader *)context)->parser);
+    return 1;
+}
+
+static ul_status fail_on_syntax(reader *self)
+{
+    caught_up(self);
+    unsigned char *message = yajl_get_error(self->handle, 0, NULL, 0);
+    const char *text = message ? (const char *)message : "";
+    ul_set_error("the JSON has a %.*s", (int)strcspn(text, "\n"), text);
+    yajl_free_error(self->handle, message);
+    return UL_ERR_FORMAT;
+}
+
+ul_status ul_config_parse_json(ul_config_parser *parser)
+{
+    static const yajl_callbacks CALLBACKS = {on_null,   on_boolean, NULL,      NULL,
+                                             on_text,   on_string,  on_object, on_string,
+                                             on_close,  on_array,   on_close};
+    reader self = {parser};
+    if (!(self.handle = yajl_alloc(&CALLBACKS, NULL, &self)))
+        return ul_fail_host_memory();
+    yajl_config(self.handle, yajl_allow_comments, 1);
+    yajl_config(self.handle, yajl_dont_validate_strings, 1);
+    yajl_status result =
+        yajl_parse(self.handle, (const unsigned char *)parser->text, parser->length);
+    if (result == yajl_status_ok) {
+        caught_up(&self);
+        result = yajl_complete_parse(self.handle);
+    }
+    if (result == yajl_status_error)
+        self.status = fail_on_syntax(&self);
+    yajl_free(self.handle);
+    return self.status;
+}
+#else
+ul_status ul_config_parse_json(ul_config_parser *parser)
+{
+    return ul_fail(UL_ERR_UNSUPPORTED,
+                   "is JSON, and this build cannot read that: install libyajl-dev and build again");
+}
+#endif

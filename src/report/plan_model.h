@@ -1,0 +1,12 @@
+/* The table of a model's policies. */
+#ifndef UL_REPORT_PLAN_MODEL_H
+#define UL_REPORT_PLAN_MODEL_H
+
+#include <stdio.h>
+
+#include "estimate/model/table.h"
+
+void ul_report_model_text(FILE *file, const ul_policy_table *table);
+void ul_report_model_json(FILE *file, const ul_policy_table *table);
+
+#endif
