@@ -22,12 +22,18 @@ static const char HELP[] =
     "A Hugging Face config.json or a MaxText YAML: an estimate of a training step, for each "
     "policy.\n"
     "  --remat-policy P        one of MaxText's, custom:NAME=device|remat|offload,... or auto\n"
-    "  --batch N               sequences on each device\n"
-    "  --seq-len N             tokens in a sequence\n"
-    "  --precision P           of the activations and weights\n"
-    "  --optimizer O           which decides the optimiser's state\n"
-    "  --shards N              devices that share the weights\n"
-    "  --attention A           fused, or with the score matrix\n"
+    "  --batch N               sequences for each device (default: the file's, or 1)\n"
+    "  --seq-len N             tokens in a sequence (default: the file's, or 2048)\n"
+    "  --precision P           of the activations: bf16, fp16 or fp32 (default: the file's, or "
+    "bf16)\n"
+    "  --weight-precision P    of the weights and the optimiser's state (default: fp32)\n"
+    "  --optimizer O           adamw (default), adam, adam_pax, lion, momentum or sgd\n"
+    "  --attention A           fused, or scores: the whole matrix (default: fused in 16 bits)\n"
+    "  --shards N              devices that share the weights, as in FSDP (default: 1)\n"
+    "  --tensor-shards N       how many of those split each layer (default: 1)\n"
+    "  --platform gpu|tpu|cpu  whose compiler to follow (default: the YAML's, or gpu)\n"
+    "  --tflops N              what a device sustains, to price recomputing (default: 400)\n"
+    "  --host-bandwidth SIZE   bytes a second, to price offloading (default: 23.3GiB)\n"
     "  --host-capacity SIZE    pinned host memory for each device (default: no limit)\n"
     "\n"
     "A MiniMalloc CSV: an offset for each buffer.\n"
@@ -50,7 +56,7 @@ typedef struct input_kind {
 } input_kind;
 
 static const input_kind HLO = {"a compiled XLA module", "f", cli_plan_hlo};
-static const input_kind MODEL = {"a model's configuration", "rbspzdaH", NULL};
+static const input_kind MODEL = {"a model's configuration", "rbspzdaHfwTFB", cli_plan_model};
 static const input_kind BUFFERS = {"a list of buffers", "o", NULL};
 
 static const char COMMON[] = "ctjh";
@@ -66,6 +72,10 @@ static const struct option OPTIONS[] = {{"capacity", required_argument, NULL, 'c
                                         {"optimizer", required_argument, NULL, 'z'},
                                         {"shards", required_argument, NULL, 'd'},
                                         {"attention", required_argument, NULL, 'a'},
+                                        {"weight-precision", required_argument, NULL, 'w'},
+                                        {"tensor-shards", required_argument, NULL, 'T'},
+                                        {"tflops", required_argument, NULL, 'F'},
+                                        {"host-bandwidth", required_argument, NULL, 'B'},
                                         {"host-capacity", required_argument, NULL, 'H'},
                                         {"output", required_argument, NULL, 'o'},
                                         {0}};
@@ -118,6 +128,10 @@ static ul_status read_arguments(int argc, char **argv, given *flags, plan_reques
                           .optimizer = values['z'],
                           .shards = values['d'],
                           .attention = values['a'],
+                          .weight_precision = values['w'],
+                          .tensor_shards = values['T'],
+                          .tflops = values['F'],
+                          .host_bandwidth = values['B'],
                           .platform = values['f'],
                           .output = values['o']};
     return UL_OK;

@@ -14,6 +14,7 @@ typedef struct plan_request {
 
     /* As they were typed, or NULL. An input is given only those that apply to it. */
     const char *remat_policy, *batch, *seq_len, *precision, *optimizer, *shards, *attention;
+    const char *weight_precision, *tensor_shards, *tflops, *host_bandwidth;
     const char *platform;
     const char *output;
 } plan_request;

@@ -75,9 +75,9 @@ static ul_status fail_on_syntax(reader *self)
 
 ul_status ul_config_parse_json(ul_config_parser *parser)
 {
-    static const yajl_callbacks CALLBACKS = {on_null,   on_boolean, NULL,      NULL,
-                                             on_text,   on_string,  on_object, on_string,
-                                             on_close,  on_array,   on_close};
+    static const yajl_callbacks CALLBACKS = {on_null,  on_boolean, NULL,      NULL,
+                                             on_text,  on_string,  on_object, on_string,
+                                             on_close, on_array,   on_close};
     reader self = {parser};
     if (!(self.handle = yajl_alloc(&CALLBACKS, NULL, &self)))
         return ul_fail_host_memory();

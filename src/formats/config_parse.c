@@ -19,7 +19,8 @@ static ul_status add_value(ul_config_parser *self, ul_config_kind kind, const ch
                            size_t length)
 {
     if (!self->has_key)
-        return ul_fail(UL_ERR_FORMAT, "expected a key and its value, as in a model's configuration");
+        return ul_fail(UL_ERR_FORMAT,
+                       "expected a key and its value, as in a model's configuration");
     if (self->config->entries.count >= MAX_ENTRIES)
         return ul_fail(UL_ERR_FORMAT, "there are more than %d keys", MAX_ENTRIES);
     self->has_key = false;

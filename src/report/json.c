@@ -61,6 +61,12 @@ void ul_json_integer(ul_json *json, const char *key, int64_t number)
     fprintf(json->file, "%" PRId64, number);
 }
 
+void ul_json_number(ul_json *json, const char *key, double number)
+{
+    begin_item(json, key);
+    fprintf(json->file, "%.9g", number);
+}
+
 void ul_json_bool(ul_json *json, const char *key, bool value)
 {
     begin_item(json, key);

@@ -19,6 +19,7 @@ void ul_json_close(ul_json *json, char bracket);
 /* A byte that is not part of valid UTF-8 becomes U+FFFD. */
 void ul_json_string(ul_json *json, const char *key, const char *text);
 void ul_json_integer(ul_json *json, const char *key, int64_t number);
+void ul_json_number(ul_json *json, const char *key, double number); /* It is finite. */
 void ul_json_bool(ul_json *json, const char *key, bool value);
 void ul_json_null(ul_json *json, const char *key);
 

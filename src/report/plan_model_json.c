@@ -43,7 +43,8 @@ static void put_training(ul_json *json, const ul_policy_table *table)
     ul_json_string(json, "precision", training->activations.name);
     ul_json_string(json, "weight_precision", training->weights.name);
     ul_json_string(json, "optimizer", training->optimizer.name);
-    ul_json_string(json, "attention", training->attention == UL_ATTENTION_FUSED ? "fused" : "scores");
+    ul_json_string(json, "attention",
+                   training->attention == UL_ATTENTION_FUSED ? "fused" : "scores");
     ul_json_string(json, "platform", ul_training_platform_name(training->platform));
     put_count(json, "shards", training->shards);
     put_count(json, "tensor_shards", training->tensor_shards);

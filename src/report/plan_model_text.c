@@ -84,7 +84,9 @@ static void put_rows(FILE *file, const ul_policy_table *table)
                 row->name, ul_size_text(info->total_bytes).text,
                 ul_size_text(info->host_total_bytes).text, 100 * row->extra_compute,
                 ul_size_text(info->moved_bytes).text,
-                !table->has_budget ? "" : info->fits ? "  yes" : "  no");
+                !table->has_budget ? ""
+                : info->fits       ? "  yes"
+                                   : "  no");
     }
 }
 
@@ -147,7 +149,8 @@ static void put_assumptions(FILE *file, const ul_policy_table *table)
     say(text, ", that weights and state are donated");
     if (table->job->model.experts)
         say(text, ", that the experts' loads are even");
-    say(text, ", %g TFLOP/s, and %s/s to the host. For XLA's own figures, give the compiled module.",
+    say(text,
+        ", %g TFLOP/s, and %s/s to the host. For XLA's own figures, give the compiled module.",
         training->flops_per_second / 1e12,
         ul_size_text((uint64_t)table->options.bytes_per_second).text);
     putc('\n', file);

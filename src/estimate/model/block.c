@@ -59,11 +59,16 @@ size_t ul_block_multiply(ul_block *block, size_t input, ul_product product)
         (product.routed ? block->model->experts_per_token : 1) * (size + bias);
     block->resident += copies * (size / training->shards + bias);
     double unreduced = partial ? load * ul_block_whole(block, product.columns) : 0;
-    return ul_block_add(
-        block, (ul_block_node){"dot", product.activation, {input},
-                               load * ul_block_split(block, product.columns), UL_NEEDS_INPUTS,
-                               2 * load * block->tokens * size / training->tensor_shards, unreduced,
-                               unreduced, copies * size / split * block->element});
+    return ul_block_add(block,
+                        (ul_block_node){"dot",
+                                        product.activation,
+                                        {input},
+                                        load * ul_block_split(block, product.columns),
+                                        UL_NEEDS_INPUTS,
+                                        2 * load * block->tokens * size / training->tensor_shards,
+                                        unreduced,
+                                        unreduced,
+                                        copies * size / split * block->element});
 }
 
 size_t ul_block_normalise(ul_block *block, size_t input, double width, double bytes)
@@ -88,6 +93,7 @@ size_t ul_block_sum(ul_block *block, size_t a, size_t b)
 
 size_t ul_block_rename(ul_block *block, size_t input, const char *activation)
 {
-    return ul_block_add(block, (ul_block_node){"name", activation, {input},
-                                               block->nodes[input].bytes, UL_PASSES_GRADIENT});
+    return ul_block_add(
+        block, (ul_block_node){
+                   "name", activation, {input}, block->nodes[input].bytes, UL_PASSES_GRADIENT});
 }

@@ -1,7 +1,8 @@
 #include "estimate/model/families.h"
 
 #define GEMMA2 (UL_GATED | UL_TIED | UL_ATTENTION_POST_NORM | UL_MLP_POST_NORM)
-#define OLMO2 (UL_GATED | UL_NO_PRE_NORM | UL_ATTENTION_POST_NORM | UL_MLP_POST_NORM | UL_WHOLE_NORM)
+#define OLMO2                                                                                      \
+    (UL_GATED | UL_NO_PRE_NORM | UL_ATTENTION_POST_NORM | UL_MLP_POST_NORM | UL_WHOLE_NORM)
 #define BIASED (UL_NORM_BIAS | UL_QKV_BIAS | UL_OUT_BIAS | UL_MLP_BIAS)
 
 #define ATTENTION_BIAS "attention_bias=false "

@@ -55,8 +55,9 @@ static void read_sizes(const reader *self)
     ul_model *model = self->model;
     model->vocabulary = ul_model_count(config, "vocab_size", 1, usual->vocabulary);
     model->width = ul_model_count(config, either(self, "hidden_size", "n_embd"), 1, usual->width);
-    model->layers = (uint32_t)ul_config_integer(
-        config, either(self, "num_hidden_layers", "n_layer"), 1, UL_MODEL_MAX_LAYERS, usual->layers);
+    model->layers =
+        (uint32_t)ul_config_integer(config, either(self, "num_hidden_layers", "n_layer"), 1,
+                                    UL_MODEL_MAX_LAYERS, usual->layers);
     const char *heads = either(self, "num_attention_heads", "n_head");
     model->heads = ul_model_count(config, heads, 1, usual->heads);
     model->mlp_width = read_derived(self, usual->mlp_width ? "intermediate_size" : "n_inner",
@@ -122,7 +123,8 @@ static void read_experts(const reader *self)
                               : model->mlp_width;
     uint32_t first = 0, step = 1;
     if (heeds(self, "shared_expert_intermediate_size"))
-        model->shared_expert_width = ul_model_count(config, "shared_expert_intermediate_size", 0, 0);
+        model->shared_expert_width =
+            ul_model_count(config, "shared_expert_intermediate_size", 0, 0);
     if (heeds(self, "n_shared_experts")) {
         model->shared_expert_width =
             model->expert_width * (uint32_t)ul_config_integer(config, "n_shared_experts", 0, 64, 0);
@@ -179,8 +181,10 @@ static const char *enter_text_config(ul_config *config, ul_model_job *job)
     const ul_config_entry *text = ul_config_find(config, "text_config");
     bool nested = text && text->kind == UL_CONFIG_MAPPING, gemma = !strcmp(type, "gemma3");
     if (nested) {
-        ul_model_warn(job, "only the language model in text_config is counted, not the rest of "
-                           "this %.40s model", type);
+        ul_model_warn(job,
+                      "only the language model in text_config is counted, not the rest of "
+                      "this %.40s model",
+                      type);
         read_training(config, job);
         config->scope = "text_config";
         type = ul_config_text(config, "model_type", "");

@@ -60,9 +60,10 @@ static heads project(ul_block *block, size_t input)
     ul_product product = {"qkv_proj", model->width, query + 2 * key, has(block, UL_QKV_BIAS)};
     size_t fused = has(block, UL_FUSED_QKV) ? ul_block_multiply(block, input, product) : 0, raw[3];
     for (size_t i = 0; i < 3; i++)
-        raw[i] = fused ? slice(block, fused, widths[i])
-                       : ul_block_multiply(block, input,
-                                           (ul_product){NULL, model->width, widths[i], product.bias});
+        raw[i] = fused
+                     ? slice(block, fused, widths[i])
+                     : ul_block_multiply(block, input,
+                                         (ul_product){NULL, model->width, widths[i], product.bias});
     heads result = {.value = named(block, raw[2], "value_proj")};
     result.query = named(block, head_norm(block, raw[0], query), "query_proj");
     result.key = named(block, head_norm(block, raw[1], key), "key_proj");
@@ -93,9 +94,11 @@ static heads project_latent(ul_block *block, size_t input)
         block, input, (ul_product){"kv_wa_proj", width, rank + model->rope_size, bias});
     size_t both = ul_block_multiply(
         block, latent_norm(block, low, rank, "mla_kv"),
-        (ul_product){NULL, rank, count * (model->head_size - model->rope_size + model->value_size)});
-    result.key = ul_block_add(block, (ul_block_node){"concatenate", "key_proj", {both, low},
-                                                     block->nodes[result.query].bytes});
+        (ul_product){NULL, rank,
+                     count * (model->head_size - model->rope_size + model->value_size)});
+    result.key = ul_block_add(
+        block,
+        (ul_block_node){"concatenate", "key_proj", {both, low}, block->nodes[result.query].bytes});
     result.value = named(block, slice(block, both, count * model->value_size), "value_proj");
     return result;
 }
@@ -112,13 +115,16 @@ static size_t attend_by_scores(ul_block *block, heads from, ul_block_node contex
     const ul_model *model = block->model;
     double count = score_count(block);
     double bytes = count * (block->training->float32_scores ? 4 : block->element);
-    size_t scores =
-        ul_block_add(block, (ul_block_node){"dot", NULL, {from.query, from.key}, bytes,
-                                            UL_NEEDS_INPUTS, 2 * count * model->head_size});
+    size_t scores = ul_block_add(block, (ul_block_node){"dot",
+                                                        NULL,
+                                                        {from.query, from.key},
+                                                        bytes,
+                                                        UL_NEEDS_INPUTS,
+                                                        2 * count * model->head_size});
     ul_block_add_residual(block, has(block, UL_CAPPED_SCORES) ? 2 * bytes : 0);
     ul_block_add_residual(block, has(block, UL_SCORE_DROPOUT) ? count : 0);
     context.inputs[0] = ul_block_add(
-        block, (ul_block_node){"softmax", NULL, {scores}, count * block->element, UL_NEEDS_INPUTS});
+        block, (ul_block_node){"softmax", NULL, {scores}, count * block->element, UL_NEEDS_BOTH});
     context.inputs[1] = from.value;
     context.inputs[2] = 0;
     context.needs = UL_NEEDS_INPUTS;
@@ -135,9 +141,13 @@ static size_t attend(ul_block *block, heads from)
     double rows = ul_block_split(block, model->heads) / block->element;
     double gathered =
         shards > 1 ? shards * (block->nodes[from.key].bytes + block->nodes[from.value].bytes) : 0;
-    ul_block_node context = {"attention", "context", {from.query, from.key, from.value},
-                             rows * model->value_size * block->element, UL_NEEDS_BOTH,
-                             score_count(block) * (model->head_size + model->value_size), gathered,
+    ul_block_node context = {"attention",
+                             "context",
+                             {from.query, from.key, from.value},
+                             rows * model->value_size * block->element,
+                             UL_NEEDS_BOTH,
+                             score_count(block) * (model->head_size + model->value_size),
+                             gathered,
                              2 * gathered};
     ul_block_add_vector(block, has(block, UL_ATTENTION_SINKS) ? model->heads : 0);
     if (block->training->attention == UL_ATTENTION_SCORES)
@@ -155,7 +165,8 @@ static size_t attention(ul_block *block, size_t input)
     size_t result = ul_block_rename(block, attend(block, from), "attention_out");
     block->nodes[result].bytes = ul_block_split(block, width);
     return ul_block_multiply(
-        block, result, (ul_product){"out_proj", width, model->width, has(block, UL_OUT_BIAS), true});
+        block, result,
+        (ul_product){"out_proj", width, model->width, has(block, UL_OUT_BIAS), true});
 }
 
 /* An expert's result has both the usual name and its own. */
@@ -165,17 +176,20 @@ static size_t mlp_product(ul_block *block, size_t input, ul_product product, con
     return product.routed ? ul_block_rename(block, result, as_expert) : result;
 }
 
+/* XLA leaves the last matrix's gradient until after the activation's, so its result stays that
+ * long. For a CPU it stores the sigmoid as well. */
 static size_t mlp(ul_block *block, size_t input, double width, bool routed)
 {
     bool gated = has(block, UL_GATED) || routed, bias = has(block, UL_MLP_BIAS);
     bool apart = routed || (gated && !has(block, UL_FUSED_MLP));
     ul_product up = {apart ? "mlpwi_0" : "mlpwi", block->model->width,
                      gated && !apart ? 2 * width : width, bias, .routed = routed};
-    ul_block_node hidden = {"activation", .needs = UL_NEEDS_INPUTS};
+    ul_block_node hidden = {"activation", .needs = UL_NEEDS_BOTH};
     hidden.inputs[0] = mlp_product(block, input, up, "moe_mlpwi_0");
     up.activation = "mlpwi_1";
     hidden.inputs[1] = apart ? mlp_product(block, input, up, "moe_mlpwi_1") : 0;
     hidden.bytes = ul_block_split(block, width) * (routed ? ul_block_expert_load(block) : 1);
+    hidden.backward_scratch_bytes = block->training->platform == UL_TRAIN_CPU ? hidden.bytes : 0;
     ul_block_add_residual(block, ACTIVATION_RESIDUALS * hidden.bytes);
     ul_product down = {"mlpwo", width, block->model->width, bias, true, routed};
     return mlp_product(block, ul_block_add(block, hidden), down, "moe_mlpwo");
@@ -189,18 +203,19 @@ static size_t experts(ul_block *block, size_t input)
         block, input, (ul_product){NULL, model->width, model->experts, has(block, UL_MLP_BIAS)});
     /* Where every expert takes every token, there is nothing to sort. */
     double load = ul_block_expert_load(block), copies = load < model->experts ? load : 1;
-    size_t sorted = ul_block_add(block, (ul_block_node){"dispatch", NULL, {input, router},
-                                                        copies * block->nodes[input].bytes});
+    size_t sorted = ul_block_add(
+        block,
+        (ul_block_node){"dispatch", NULL, {input, router}, copies * block->nodes[input].bytes});
     size_t each = mlp(block, sorted, model->expert_width, true);
-    size_t result =
-        ul_block_add(block, (ul_block_node){"combine", NULL, {each, router}, bytes, UL_NEEDS_INPUTS});
+    size_t result = ul_block_add(
+        block, (ul_block_node){"combine", NULL, {each, router}, bytes, UL_NEEDS_INPUTS});
     if (!model->shared_expert_width)
         return result;
     size_t shared = mlp(block, input, model->shared_expert_width, false);
     if (has(block, UL_GATED_SHARED_EXPERT)) {
         ul_block_add_vector(block, model->width);
-        shared = ul_block_add(block,
-                              (ul_block_node){"gate", NULL, {shared, input}, bytes, UL_NEEDS_INPUTS});
+        shared = ul_block_add(
+            block, (ul_block_node){"gate", NULL, {shared, input}, bytes, UL_NEEDS_INPUTS});
     }
     return ul_block_sum(block, result, shared);
 }
@@ -213,28 +228,41 @@ void ul_block_describe_layer(ul_block *block, const ul_model_job *job, bool rout
     size_t stream = ul_block_sum(block, UL_BLOCK_INPUT, attended);
     if (!has(block, UL_SHARED_NORM))
         normed = pre_norm(block, has(block, UL_PARALLEL) ? UL_BLOCK_INPUT : stream);
-    size_t mixed = routed ? experts(block, normed) : mlp(block, normed, job->model.mlp_width, false);
+    size_t mixed =
+        routed ? experts(block, normed) : mlp(block, normed, job->model.mlp_width, false);
     ul_block_sum(block, stream, finish_branch(block, mixed, UL_MLP_POST_NORM));
 }
 
 /* On a TPU, the softmax and its gradient fuse into the products around them, and only the logits
- * are stored. Elsewhere the log-probabilities and their gradient are arrays of float32. */
+ * are stored. A GPU stores the log-probabilities in float32, and a CPU their gradient too. */
+static void add_loss(ul_block *block, size_t logits)
+{
+    ul_training_platform platform = block->training->platform;
+    double bytes = block->nodes[logits].bytes / block->element * sizeof(float);
+    size_t last = logits;
+    if (platform == UL_TRAIN_TPU)
+        block->nodes[logits].needs = UL_NEEDS_BOTH;
+    else
+        last = ul_block_add(block,
+                            (ul_block_node){"log_softmax", NULL, {logits}, bytes, UL_NEEDS_OUTPUT});
+    ul_block_add(block,
+                 (ul_block_node){"loss",
+                                 NULL,
+                                 {last},
+                                 sizeof(float),
+                                 platform == UL_TRAIN_CPU ? UL_NEEDS_NOTHING : UL_PASSES_GRADIENT});
+}
+
 void ul_block_describe_head(ul_block *block, const ul_model_job *job)
 {
     const ul_model *model = &job->model;
     ul_block_start(block, job);
-    size_t normed =
-        ul_block_normalise(block, UL_BLOCK_INPUT, model->width, ul_block_whole(block, model->width));
-    block->residual_count = 0;
+    size_t normed = ul_block_normalise(block, UL_BLOCK_INPUT, model->width,
+                                       ul_block_whole(block, model->width));
+    block->residual_count = 0; /* Outside the loop, they are fused away. */
     size_t logits = ul_block_multiply(
-        block, normed, (ul_product){NULL, model->width, model->vocabulary, has(block, UL_HEAD_BIAS)});
-    double bytes = block->nodes[logits].bytes /= job->training.vocabulary_tiles;
-    if (job->training.platform == UL_TRAIN_TPU) {
-        block->nodes[logits].needs = UL_NEEDS_BOTH;
-        ul_block_add(block, (ul_block_node){"loss", NULL, {logits}, 4, UL_PASSES_GRADIENT});
-        return;
-    }
-    size_t logarithms = ul_block_add(block, (ul_block_node){"log_softmax", NULL, {logits},
-                                                            bytes / block->element * 4, UL_NEEDS_OUTPUT});
-    ul_block_add(block, (ul_block_node){"loss", NULL, {logarithms}, 4});
+        block, normed,
+        (ul_product){NULL, model->width, model->vocabulary, has(block, UL_HEAD_BIAS)});
+    block->nodes[logits].bytes /= job->training.vocabulary_tiles;
+    add_loss(block, logits);
 }

@@ -91,8 +91,8 @@ static void read_parallelism(ul_config *config, ul_model_job *job)
     double degrees[ROLES], shards = 1;
     for (int role = FSDP; role < ROLES; role++)
         shards *= degrees[role] = inner.degrees[role] * outer.degrees[role];
-    bool open = (inner.open != ROLES && inner.open != DATA) ||
-                (outer.open != ROLES && outer.open != DATA);
+    bool open =
+        (inner.open != ROLES && inner.open != DATA) || (outer.open != ROLES && outer.open != DATA);
     if (open && !training->shards)
         ul_model_warn(job, "an axis of parallelism is -1, all the devices that are left, and their "
                            "number is unknown, so it is taken as 1: give --shards");
@@ -106,9 +106,9 @@ static void read_parallelism(ul_config *config, ul_model_job *job)
 }
 
 /* Adds an activation's key to the custom form. */
-static void read_activation(ul_config *config, const char *key, bool custom, ul_model_job *job)
+static void read_activation(ul_config *config, const char *key, ul_model_job *job)
 {
-    char *policy = job->training.remat_policy;
+    char *policy = job->training.custom_policy;
     const char *value = ul_config_text(config, key, "");
     bool input = !strcmp(key, UL_LAYER_INPUT);
     size_t used = strlen(policy);
@@ -116,26 +116,24 @@ static void read_activation(ul_config *config, const char *key, bool custom, ul_
         return;
     if (strcmp(value, "offload") != 0 && strcmp(value, "device") != 0)
         ul_config_reject(config, key, "and must be device%s or offload", input ? "" : ", remat");
-    else if (!custom)
-        ul_model_warn(job, "%s is %s, which acts only if remat_policy is custom", key, value);
     else
-        snprintf(policy + used, sizeof job->training.remat_policy - used, "%c%s=%s",
-                 strchr(policy, ':') ? ',' : ':', key, value);
+        snprintf(policy + used, sizeof job->training.custom_policy - used, "%s%s=%s",
+                 used ? "," : "custom:", key, value);
 }
 
 static void read_policy(ul_config *config, ul_model_job *job)
 {
     const ul_config_entry *entry = ul_config_find(config, "remat_policy");
     const char *policy = ul_config_text(config, "remat_policy", entry ? "none" : "");
-    bool custom = !strcmp(policy, "custom");
-    if (*policy && !custom && strcmp(policy, "auto") != 0 && !ul_named_policy_find(policy))
+    if (*policy && strcmp(policy, "custom") != 0 && strcmp(policy, "auto") != 0 &&
+        !ul_named_policy_find(policy))
         ul_config_reject(config, "remat_policy", "and MaxText has no such policy");
     snprintf(job->training.remat_policy, sizeof job->training.remat_policy, "%s", policy);
     for (size_t i = 0; i < config->entries.count; i++) {
         const char *key = config->entries.items[i].key;
         if (ul_is_activation_name(key, strlen(key)) && strcmp(key, "quantization") != 0 &&
             config->status == UL_OK && !config->entries.items[i].used)
-            read_activation(config, key, custom, job);
+            read_activation(config, key, job);
     }
 }
 

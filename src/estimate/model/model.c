@@ -107,6 +107,17 @@ const char *ul_training_platform_name(ul_training_platform platform)
     return PLATFORMS[platform];
 }
 
+const char *ul_model_job_policy(ul_model_job *job, const char *asked)
+{
+    const ul_training *training = &job->training;
+    const char *policy = asked ? asked : training->remat_policy, *keys = training->custom_policy;
+    if (*keys && !strcmp(policy, "custom"))
+        return keys;
+    if (*keys && !asked)
+        ul_model_warn(job, "these act only if remat_policy is custom: %s", strchr(keys, ':') + 1);
+    return asked || *policy ? policy : NULL;
+}
+
 /* FlashAttention and cuDNN have kernels only for 16 bits. */
 static bool makes_scores(const ul_training *training)
 {

@@ -9,16 +9,16 @@
 
 typedef enum ul_model_trait {
     UL_GATED = 1 << 0,
-    UL_TIED = 1 << 1,           /* The head is the embedding. */
-    UL_NO_PRE_NORM = 1 << 2,    /* Before attention and the MLP. */
+    UL_TIED = 1 << 1,        /* The head is the embedding. */
+    UL_NO_PRE_NORM = 1 << 2, /* Before attention and the MLP. */
     UL_ATTENTION_POST_NORM = 1 << 3,
     UL_MLP_POST_NORM = 1 << 4,
-    UL_PARALLEL = 1 << 5,       /* The MLP reads the layer's input... */
-    UL_SHARED_NORM = 1 << 6,    /* ...through attention's norm. */
+    UL_PARALLEL = 1 << 5,    /* The MLP reads the layer's input... */
+    UL_SHARED_NORM = 1 << 6, /* ...through attention's norm. */
     UL_NORM_BIAS = 1 << 7,
-    UL_PLAIN_NORM = 1 << 8,     /* It has no weights. */
-    UL_HEAD_NORM = 1 << 9,      /* Queries and keys have a norm, one head wide... */
-    UL_WHOLE_NORM = 1 << 10,    /* ...or as wide as they are. */
+    UL_PLAIN_NORM = 1 << 8,  /* It has no weights. */
+    UL_HEAD_NORM = 1 << 9,   /* Queries and keys have a norm, one head wide... */
+    UL_WHOLE_NORM = 1 << 10, /* ...or as wide as they are. */
     UL_QKV_BIAS = 1 << 11,
     UL_OUT_BIAS = 1 << 12,
     UL_MLP_BIAS = 1 << 13,
@@ -27,7 +27,7 @@ typedef enum ul_model_trait {
     UL_FUSED_MLP = 1 << 16,
     UL_CAPPED_SCORES = 1 << 17,
     UL_SCORE_DROPOUT = 1 << 18,
-    UL_DROPOUT = 1 << 19,       /* After attention and the MLP. */
+    UL_DROPOUT = 1 << 19, /* After attention and the MLP. */
     UL_GATED_SHARED_EXPERT = 1 << 20,
     UL_ATTENTION_SINKS = 1 << 21,
 } ul_model_trait;
@@ -81,7 +81,8 @@ typedef struct ul_training {
     bool float32_scores, accumulates, optimizer_on_host, weights_on_host;
 
     double flops_per_second; /* Of 16-bit matrix products. */
-    char remat_policy[768];  /* The file's; empty if it names none. */
+    char remat_policy[48];   /* The file's; empty if it names none. */
+    char custom_policy[768]; /* Its activations' keys, in the custom form; empty if it has none. */
 } ul_training;
 
 #define UL_MAX_MODEL_WARNINGS 32
@@ -104,6 +105,10 @@ ul_status ul_attention_kind_parse(const char *word, ul_attention_kind *out);
 ul_status ul_training_platform_parse(const char *word, ul_training_platform *out);
 
 const char *ul_training_platform_name(ul_training_platform platform);
+
+/* The policy that was `asked` for, or else the file's; NULL if neither names one. Plain "custom"
+ * takes the file's keys, and any other policy gets a warning that it does not. */
+const char *ul_model_job_policy(ul_model_job *job, const char *asked);
 
 /* When the file and the flags have had their say: decides what is open, and checks the whole. */
 ul_status ul_model_job_settle(ul_model_job *job);

@@ -10,9 +10,9 @@ ul_tensor ul_write_tensor(ul_step_writer *writer, double bytes, ul_tensor_spec s
 {
     ul_tensor tensor = 0;
     if (writer->status == UL_OK && bytes > MAX_TENSOR_BYTES)
-        writer->status = ul_fail(UL_ERR_INVALID_ARGUMENT,
-                                 "the step would have an array of %.3g bytes, over the limit of 2^50",
-                                 bytes);
+        writer->status =
+            ul_fail(UL_ERR_INVALID_ARGUMENT,
+                    "the step would have an array of %.3g bytes, over the limit of 2^50", bytes);
     if (writer->status == UL_OK && bytes > 0) {
         spec.size = (uint64_t)ceil(bytes);
         writer->status = ul_program_add_tensor(writer->program, &spec, &tensor);
@@ -34,8 +34,8 @@ void ul_operands_add(ul_operands *operands, ul_tensor tensor)
 void ul_write_operation(ul_step_writer *writer, const char *name, const ul_operands *inputs,
                         const ul_operands *outputs, double seconds)
 {
-    ul_operation_spec spec = {name,    inputs->items, inputs->count,   outputs->items,
-                              outputs->count, seconds, writer->layer, writer->backward};
+    ul_operation_spec spec = {name,           inputs->items, inputs->count, outputs->items,
+                              outputs->count, seconds,       writer->layer, writer->backward};
     writer->seconds += seconds;
     if (writer->status == UL_OK && inputs->count + outputs->count)
         writer->status = ul_program_add_operation(writer->program, &spec);
@@ -71,7 +71,7 @@ ul_tensor ul_write_forward(ul_step_writer *writer, ul_block_use *use, ul_tensor 
                            const char *activation)
 {
     const ul_block *block = use->block;
-    for (size_t i = 0; i < block->residual_count; i++)
+    for (size_t i = 0; i < block->residual_count && !writer->backward; i++)
         use->residuals[i] = ul_write_hold(writer, "residual", block->residuals[i]);
     ul_tensor weights = ul_write_hold(writer, "weights", block->matrix_bytes);
     use->values[UL_BLOCK_INPUT] = input;
@@ -108,7 +108,8 @@ static void differentiate(backward_pass *self, size_t at)
             continue;
         }
         ul_operands_add(&inputs, *gradient);
-        ul_operands_add(&inputs, node->needs & UL_NEEDS_INPUTS ? self->use->values[node->inputs[i]] : 0);
+        ul_operands_add(&inputs,
+                        node->needs & UL_NEEDS_INPUTS ? self->use->values[node->inputs[i]] : 0);
         ul_operands_add(&outputs,
                         *gradient = temporary(self->writer, block->nodes[node->inputs[i]].bytes));
     }

@@ -91,8 +91,8 @@ static void warn_of_unread(const ul_config *config, ul_model_job *job)
             strchr(key, '.') || is_harmless(key))
             continue;
         if (count++ < MAX_LISTED && used < 240)
-            used += (size_t)snprintf(list + used, sizeof list - used, "%s%.40s", used ? ", " : "",
-                                     key);
+            used +=
+                (size_t)snprintf(list + used, sizeof list - used, "%s%.40s", used ? ", " : "", key);
         else
             snprintf(list + used, sizeof list - used, " and more, %zu in all", count);
     }
@@ -103,8 +103,8 @@ static void warn_of_unread(const ul_config *config, ul_model_job *job)
 static bool is_maxtext(ul_config *config)
 {
     static const char *const SIGNS[] = {
-        "base_config",       "model_name",   "decoder_block",           "base_emb_dim",
-        "max_target_length", "remat_policy", "base_num_decoder_layers", "per_device_batch_size",
+        "base_config",           "model_name",   "decoder_block",           "base_emb_dim",
+        "max_target_length",     "remat_policy", "base_num_decoder_layers", "per_device_batch_size",
         "global_parameter_scale"};
     for (size_t i = 0; i < UL_COUNT_OF(SIGNS); i++)
         if (ul_config_find(config, SIGNS[i]))

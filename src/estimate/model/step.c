@@ -55,7 +55,8 @@ static ul_status describe(step *self, ul_step_facts *facts)
     double rows = (double)model->positions + (ul_model_has(model, UL_TIED) ? 0 : model->vocabulary);
     double all = rows * model->width + self->head.parameters, active = all;
     for (uint32_t i = 0; i < model->layers; i++) {
-        const ul_block *block = self->uses[i].block = model->routed[i] ? &self->routed : &self->dense;
+        const ul_block *block = self->uses[i].block =
+            model->routed[i] ? &self->routed : &self->dense;
         all += block->parameters;
         active += block->active_parameters;
         self->resident[LAYERS] += block->resident;
@@ -75,7 +76,8 @@ static ul_status describe(step *self, ul_step_facts *facts)
 static ul_tensor look_up(step *self, ul_tensor input, double bytes, const char *activation)
 {
     const ul_training *training = &self->job->training;
-    double table = training->shards > training->tensor_shards ? self->table * self->head.element : 0;
+    double table =
+        training->shards > training->tensor_shards ? self->table * self->head.element : 0;
     ul_operands inputs = {0}, outputs = {0};
     ul_tensor result = ul_write_tensor(&self->writer, bytes, (ul_tensor_spec){activation});
     ul_operands_add(&inputs, input);
@@ -91,7 +93,8 @@ static void write_forward(step *self)
     ul_step_writer *writer = &self->writer;
     uint32_t layers = self->job->model.layers, together = training->layers_per_remat;
     double tokens_and_labels = 2 * sizeof(int32_t) * self->head.tokens;
-    ul_tensor stream = ul_write_tensor(writer, tokens_and_labels, (ul_tensor_spec){.argument = true});
+    ul_tensor stream =
+        ul_write_tensor(writer, tokens_and_labels, (ul_tensor_spec){.argument = true});
     stream = look_up(self, stream, self->head.nodes[UL_BLOCK_INPUT].bytes, UL_LAYER_INPUT);
     for (uint32_t i = 0; i < layers; i++) {
         writer->layer = 1 + i / together;
@@ -102,6 +105,19 @@ static void write_forward(step *self)
     ul_tensor loss = ul_write_forward(writer, &self->uses[layers], stream, NULL);
     ul_tensor result = ul_write_tensor(writer, sizeof(float), (ul_tensor_spec){.output = true});
     ul_write_operation(writer, "mean", &(ul_operands){{loss}, 1}, &(ul_operands){{result}, 1}, 0);
+}
+
+/* In a loop, what the layers saved is a stack, which stays whole while a turn works on slices of
+ * it. So the peak has one layer more than the stacks: this stands for it, and takes no time. */
+static void write_sliced_turn(step *self, const ul_block *block, ul_tensor gradient)
+{
+    ul_step_writer *writer = &self->writer;
+    double seconds = writer->seconds;
+    ul_block_use use = {block};
+    ul_tensor input = ul_write_hold(writer, "slice", block->nodes[UL_BLOCK_INPUT].bytes);
+    ul_write_forward(writer, &use, input, NULL);
+    ul_write_backward(writer, &use, gradient);
+    writer->seconds = seconds;
 }
 
 /* The loop writes into one stack of gradients, which is whole from its first turn. */
@@ -115,6 +131,7 @@ static void write_backward(step *self)
     for (int group = HEAD; group >= LAYERS; group--)
         self->gradients[group] =
             ul_write_hold(writer, "gradients", weight_bytes(self, self->resident[group]));
+    write_sliced_turn(self, self->uses[layers - 1].block, gradient);
     for (uint32_t i = layers; i--;)
         gradient = ul_write_backward(writer, &self->uses[i], gradient);
     self->gradients[EMBEDDING] =
@@ -129,8 +146,9 @@ static uint64_t add_state(step *self, double bytes, bool on_host, ul_operands *i
     ul_tensor old = ul_write_tensor(
         &self->writer, bytes, (ul_tensor_spec){.argument = true, .donated = true, .space = space});
     ul_operands_add(inputs, old);
-    ul_operands_add(outputs, ul_write_tensor(&self->writer, bytes,
-                                             (ul_tensor_spec){.output = true, .alias = old, .space = space}));
+    ul_operands_add(
+        outputs, ul_write_tensor(&self->writer, bytes,
+                                 (ul_tensor_spec){.output = true, .alias = old, .space = space}));
     return (uint64_t)ceil(bytes);
 }
 
@@ -145,7 +163,8 @@ static void write_update(step *self, int group, ul_step_facts *facts)
     ul_operands_add(&inputs, self->gradients[group]);
     facts->weight_bytes +=
         add_state(self, weight_bytes(self, count), training->weights_on_host, &inputs, &outputs);
-    facts->optimizer_bytes += add_state(self, state, training->optimizer_on_host, &inputs, &outputs);
+    facts->optimizer_bytes +=
+        add_state(self, state, training->optimizer_on_host, &inputs, &outputs);
     if (training->optimizer_on_host)
         ul_operands_add(&outputs, ul_write_tensor(&self->writer, state, (ul_tensor_spec){0}));
     ul_write_operation(&self->writer, "update", &inputs, &outputs, 0);
