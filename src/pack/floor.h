@@ -1,48 +1,28 @@
-/* Buffers that have their places, and the lowest place for one more. */
+/* Pieces that have their places, and the lowest place for one more. */
 #ifndef UL_PACK_FLOOR_H
 #define UL_PACK_FLOOR_H
 
-#include <string.h>
-
-#include "pack/pack.h"
-
-typedef struct ul_placed {
-    uint64_t offset, end;
-    uint32_t start, length;
-} ul_placed;
+#include "base/array.h"
+#include "pack/puzzle.h"
 
 typedef struct ul_floor {
-    ul_placed *placed; /* Sorted by offset. The owner provides the room. */
-    size_t count;
-    uint32_t period;
+    struct ul_floor_node *nodes;
+    size_t leaves;
+    unsigned levels; /* That any piece reaches. */
+    uint64_t grain;  /* Divides every alignment, so a piece may as well end on it. */
+    UL_ARRAY(struct ul_floor_cursor) cursors;
+    uint64_t steps; /* The work done so far. */
 } ul_floor;
 
-static inline uint64_t ul_floor_first_fit(const ul_floor *floor, const ul_buffer *buffer)
-{
-    uint64_t offset = 0;
-    const ul_placed *at = floor->placed, *end = at + floor->count;
-    for (; at < end && at->offset < offset + buffer->size; at++) {
-        uint32_t ahead =
-            at->start - buffer->start + (at->start < buffer->start ? floor->period : 0);
-        bool live_together = (ahead < buffer->length) | (floor->period - ahead < at->length);
-        offset = ul_max(offset, live_together ? at->end : 0);
-    }
-    return offset;
-}
+/* Clear it even after a failure. */
+ul_status ul_floor_start(ul_floor *floor, const ul_puzzle *puzzle);
+void ul_floor_clear(ul_floor *floor);
 
-static inline void ul_floor_place(ul_floor *floor, const ul_buffer *buffer, uint64_t offset)
-{
-    size_t low = 0, high = floor->count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (floor->placed[middle].offset <= offset)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    ul_placed *at = &floor->placed[low];
-    memmove(at + 1, at, (floor->count++ - low) * sizeof *at);
-    *at = (ul_placed){offset, offset + buffer->size, buffer->start, buffer->length};
-}
+/* Takes off all but the puzzle's fixed pieces. */
+ul_status ul_floor_reset(ul_floor *floor, const ul_puzzle *puzzle);
+
+/* Raises *offset to the first place that is aligned, and free throughout the piece's life. */
+ul_status ul_floor_first_fit(ul_floor *floor, const ul_piece *piece, uint64_t *offset);
+ul_status ul_floor_place(ul_floor *floor, const ul_piece *piece, uint64_t offset);
 
 #endif

@@ -18,14 +18,8 @@ typedef struct ul_buffer {
 /* The most bytes that are live at one instant, fixed buffers aside: a bound on any packing. */
 ul_status ul_pack_load(const ul_buffer *buffers, size_t count, uint32_t period, uint64_t *load);
 
-/* The same, and the bytes live at each instant in an array that the caller frees. */
-ul_status ul_pack_profile(const ul_buffer *buffers, size_t count, uint32_t period, uint64_t **live,
-                          uint64_t *load);
-
-/* Places the buffers that are not fixed; *height is the end of the highest of them. It tries
- * first fit by length, by size and by their product, then the same after one arrangement of the
- * very large buffers and another, until the height is `good_enough`. A round takes time quadratic
- * in `count`, so the more buffers, the fewer rounds. */
+/* Places the buffers that are not fixed; *height is the end of the highest of them. It runs the
+ * heuristic of greedy.h until the height is `good_enough`, for half a second at most. */
 ul_status ul_pack(ul_buffer *buffers, size_t count, uint32_t period, uint64_t good_enough,
                   uint64_t *height);
 

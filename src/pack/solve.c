@@ -1,88 +1,85 @@
 #include "pack/solve.h"
 
-#include <stdlib.h>
+#include "pack/improve.h"
 
-static bool live_together(const ul_item *a, const ul_item *b)
+#define HEURISTIC_STEPS ((uint64_t)1 << 24)
+
+/* The others can lie at 0. */
+static bool takes_room(const ul_item *item)
 {
-    for (size_t i = 0, j = 0; i < a->span_count && j < b->span_count;) {
-        if (a->spans[i].end <= b->spans[j].start)
-            i++;
-        else if (b->spans[j].end <= a->spans[i].start)
-            j++;
-        else
-            return true;
+    return item->size && item->span_count;
+}
+
+static ul_status pose(const ul_item *items, size_t count, ul_puzzle *puzzle)
+{
+    size_t spans = 0;
+    for (size_t i = 0; i < count; i++)
+        spans += items[i].span_count;
+    UL_TRY(ul_puzzle_start(puzzle, count, spans));
+    for (const ul_item *item = items; item < items + count; item++) {
+        if (!takes_room(item))
+            continue;
+        ul_puzzle_add(puzzle, (ul_piece){item->size, item->alignment, item->offset});
+        for (size_t i = 0; i < item->span_count; i++)
+            ul_puzzle_extend(puzzle, item->spans[i].start, item->spans[i].end);
     }
-    return false;
+    return ul_puzzle_finish(puzzle);
 }
 
-static int by_size(const void *left, const void *right)
+/* Makes the items' own offsets the packing to beat, if they are sound. */
+static ul_status adopt(const ul_item *items, size_t count, ul_puzzle *puzzle)
 {
-    const ul_item *a = *(ul_item *const *)left, *b = *(ul_item *const *)right;
-    return a->size != b->size ? ul_compare(b->size, a->size) : (a > b) - (a < b);
-}
-
-static ul_status find_load(const ul_item *items, size_t count, uint64_t *load)
-{
-    size_t instants = 0;
-    for (const ul_item *item = items; item < items + count; item++)
-        if (item->span_count)
-            instants = ul_max(instants, item->spans[item->span_count - 1].end);
-    uint64_t *change = calloc(instants + 1, sizeof *change), live = *load = 0;
-    if (!change)
-        return ul_fail_host_memory();
-    for (const ul_item *item = items; item < items + count; item++)
-        for (size_t i = 0; i < item->span_count; i++) {
-            change[item->spans[i].start] += item->size;
-            change[item->spans[i].end] -= item->size;
-        }
-    for (size_t i = 0; i < instants; i++)
-        *load = ul_max(*load, live += change[i]);
-    free(change);
+    ul_status status = ul_pack_verify(items, count, UINT64_MAX - 1);
+    if (status != UL_OK)
+        return status == UL_ERR_INTERNAL ? UL_OK : status;
+    puzzle->height = 0;
+    for (const ul_piece *piece = puzzle->pieces; piece < puzzle->pieces + puzzle->count; piece++)
+        puzzle->height = ul_max(puzzle->height, piece->offset + piece->size);
     return UL_OK;
 }
 
-static ul_status first_fit(ul_item *items, size_t count, uint64_t *height)
+/* *bound rises as heights are ruled out. */
+static ul_status lower(ul_greedy *greedy, const ul_pack_goal *goal, uint64_t *bound)
 {
-    ul_item **queue = calloc(count + 1, sizeof(ul_item *));
-    if (!queue)
-        return ul_fail_host_memory();
-    for (size_t i = 0; i < count; i++)
-        queue[i] = &items[i];
-    qsort(queue, count, sizeof(ul_item *), by_size);
-    *height = 0;
-    for (size_t i = 0, j; i < count; i++) {
-        ul_item *item = queue[i];
-        item->offset = 0;
-        for (j = 0; j < i && queue[j]->offset < item->offset + item->size; j++)
-            if (queue[j]->size && live_together(item, queue[j]))
-                item->offset = ul_max(
-                    item->offset, ul_round_up(queue[j]->offset + queue[j]->size, item->alignment));
-        for (j = i; j && queue[j - 1]->offset > item->offset; j--)
-            queue[j] = queue[j - 1];
-        queue[j] = item;
-        *height = ul_max(*height, item->offset + item->size);
-    }
-    free(queue);
+    uint64_t target = ul_max(*bound, goal->good_enough);
+    if (!ul_puzzle_is_within(greedy->puzzle, target))
+        UL_TRY(ul_greedy_skyline(greedy));
+    UL_TRY(
+        ul_greedy_rounds(greedy, target, UL_PLAIN_ROUNDS, greedy->floor.steps + HEURISTIC_STEPS));
+    return goal->seconds > 0 ? ul_improve(greedy, goal->good_enough, goal->seconds, bound) : UL_OK;
+}
+
+static ul_status solve(ul_item *items, size_t count, const ul_pack_goal *goal, ul_puzzle *puzzle,
+                       ul_packing *out)
+{
+    UL_TRY(pose(items, count, puzzle));
+    UL_TRY(ul_puzzle_bound(puzzle, &out->lower_bound));
+    for (size_t i = 0; i < count; i++) /* One that is never live still lies below the height. */
+        out->lower_bound = ul_max(out->lower_bound, items[i].size);
+    if (goal->from_offsets)
+        UL_TRY(adopt(items, count, puzzle));
+
+    ul_greedy greedy;
+    uint64_t bound = out->lower_bound;
+    ul_status status = ul_greedy_start(&greedy, puzzle);
+    if (status == UL_OK)
+        status = lower(&greedy, goal, &bound);
+    ul_greedy_clear(&greedy);
+    UL_TRY(status);
+
+    const ul_piece *piece = puzzle->pieces;
+    for (ul_item *item = items; item < items + count; item++)
+        item->offset = takes_room(item) ? piece++->offset : 0;
+    out->height = ul_max(puzzle->height, out->lower_bound);
+    out->optimal = out->height <= bound;
     return UL_OK;
 }
 
 ul_status ul_pack_solve(ul_item *items, size_t count, const ul_pack_goal *goal, ul_packing *out)
 {
+    ul_puzzle puzzle;
     *out = (ul_packing){0};
-    UL_TRY(find_load(items, count, &out->lower_bound));
-    uint64_t given = 0, *offsets = calloc(count + 1, sizeof *offsets);
-    if (!offsets)
-        return ul_fail_host_memory();
-    for (size_t i = 0; i < count; i++)
-        given = ul_max(given, (offsets[i] = items[i].offset) + items[i].size);
-    bool sound = goal->from_offsets && ul_pack_verify(items, count, given) == UL_OK;
-    ul_status status = first_fit(items, count, &out->height);
-    if (sound && given <= out->height) {
-        out->height = given;
-        for (size_t i = 0; i < count; i++)
-            items[i].offset = offsets[i];
-    }
-    free(offsets);
-    out->optimal = out->height == out->lower_bound;
+    ul_status status = solve(items, count, goal, &puzzle, out);
+    ul_puzzle_clear(&puzzle);
     return status;
 }

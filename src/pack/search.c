@@ -1,0 +1,230 @@
+/* The search's stack. Once a piece is placed, those that are left fall into groups. Each is packed
+ * on its own, and if one cannot be, that placement was wrong. */
+#include "pack/search.h"
+
+#include <string.h>
+
+#define PATIENCE 30 /* Dead ends, in the shortest attempts. */
+#define DEAD_END_BITS 14
+#define NOTABLE_GROUP 20 /* The dead ends met in packing one this large are forgiven. */
+
+typedef struct ul_search_frame {
+    ul_group group;      /* The last of them is placed, */
+    ul_mover **unpacked; /* and so are those before this one. */
+    size_t changes;      /* How many there were before the last was placed. */
+    uint64_t hash, failures;
+} frame;
+
+typedef struct ul_search_change {
+    ul_mover *mover;
+    uint64_t rest;
+    bool waiting;
+} change;
+
+ul_status ul_search_start(ul_search *search, const ul_puzzle *puzzle, uint64_t seed)
+{
+    size_t count = puzzle->count, crests = (size_t)puzzle->crests + 1;
+    *search = (ul_search){.puzzle = puzzle,
+                          .movers = calloc(count + 1, sizeof *search->movers),
+                          .queue = calloc(2 * count + 1, sizeof(ul_mover *)), /* Half is scratch. */
+                          .crests = calloc(crests, sizeof *search->crests),
+                          .reach = calloc(crests, sizeof *search->reach),
+                          .blame = calloc(crests, sizeof *search->blame),
+                          .bump = 1,
+                          .dead_ends = calloc(1 << DEAD_END_BITS, sizeof *search->dead_ends),
+                          .dice = ul_scramble(seed)};
+    if (!search->movers || !search->queue || !search->crests || !search->reach || !search->blame ||
+        !search->dead_ends)
+        return ul_fail_host_memory();
+    for (size_t crest = 0; crest < crests; crest++)
+        search->blame[crest] = 1;
+    for (size_t i = 0; i < count; i++)
+        search->queue[i] = &search->movers[i];
+    return UL_RESERVE(search->frames, count + 1);
+}
+
+void ul_search_clear(ul_search *search)
+{
+    free(search->movers);
+    free(search->queue);
+    free(search->crests);
+    free(search->reach);
+    free(search->blame);
+    free(search->dead_ends);
+    free(search->frames.items);
+    free(search->changes.items);
+}
+
+void ul_search_confine(ul_search *search, size_t index, uint64_t from, uint64_t to)
+{
+    const ul_piece *piece = &search->puzzle->pieces[index];
+    uint64_t size = ul_round_up(piece->size, search->puzzle->grain);
+    uint64_t highest = ul_excess(to, piece->size) / piece->alignment * piece->alignment;
+    search->movers[index] = (ul_mover){.rest = ul_piece_align(piece, from),
+                                       .size = size,
+                                       .ceiling = to < piece->size ? 0 : highest + size,
+                                       .hull = ul_piece_hull(piece),
+                                       .has_gaps = piece->end - piece->life > 1,
+                                       .piece = piece};
+}
+
+/* Term `index`, from 0, of Luby's sequence: 1 1 2 1 1 2 4 1 1 2 1 1 2 4 8 ... */
+static uint64_t luby(uint64_t index)
+{
+    for (index++; index & (index + 1);)
+        index -= ((uint64_t)1 << ul_log2(index)) - 1;
+    return (index + 1) / 2;
+}
+
+/* Long pieces go low. No one way to weigh that suits every puzzle, so each attempt draws one. */
+static void draw_tastes(ul_search *search)
+{
+    static const double noises[] = {0.1, 0.25, 0.6, 1.5}, snugness[] = {1, 1.2, 1.4, 2.5};
+    double noise = noises[ul_roll(&search->dice, UL_COUNT_OF(noises))];
+    bool in_instants = !ul_roll(&search->dice, 8);
+    search->snugness = snugness[ul_roll(&search->dice, UL_COUNT_OF(snugness))];
+    for (ul_mover *at = search->movers; at < search->movers + search->puzzle->count; at++)
+        at->appeal = (in_instants ? at->piece->length : at->hull.end - at->hull.start) *
+                     (1 + noise * (double)ul_roll(&search->dice, 1024) / 1024);
+}
+
+/* The hull of the group that has met the most dead ends, among these pieces. */
+static ul_stretch hardest_hull(ul_search *search, ul_mover **first, ul_mover **end)
+{
+    uint32_t *reach = search->reach, from = UINT32_MAX, to = 0;
+    for (ul_mover **at = first; at < end; at++) {
+        ul_stretch hull = (*at)->hull;
+        reach[hull.start] = (uint32_t)ul_max(reach[hull.start], hull.end);
+        from = (uint32_t)ul_min(from, hull.start);
+        to = (uint32_t)ul_max(to, hull.end);
+    }
+    search->steps += 4 * (size_t)(end - first) + 2 * (size_t)(to - from);
+    ul_stretch hardest = {0}, current = {0};
+    double most = 0;
+    for (uint32_t crest = from; crest < to; reach[crest++] = 0) {
+        if (crest >= current.end)
+            current.start = crest;
+        current.end = (uint32_t)ul_max(current.end, reach[crest]);
+        if (crest < current.end &&
+            (search->blame[crest] > most || hardest.start == current.start)) {
+            most = search->blame[crest] > most ? search->blame[crest] : most;
+            hardest = current;
+        }
+    }
+    return hardest;
+}
+
+/* Brings one group to the front of these pieces, and makes it the top frame. */
+static void open_group(ul_search *search, ul_mover **first, ul_mover **end, uint64_t failures)
+{
+    ul_group group = {first, first, hardest_hull(search, first, end)};
+    ul_mover **others = search->queue + search->puzzle->count;
+    uint64_t hash = 0;
+    size_t other_count = 0;
+    for (ul_mover **at = first; at < end; at++) {
+        ul_mover *mover = *at;
+        if (mover->hull.start < group.hull.start || mover->hull.start >= group.hull.end) {
+            others[other_count++] = mover;
+            continue;
+        }
+        *group.end++ = mover;
+        uint64_t name = ul_scramble((uint64_t)(mover - search->movers) + 1);
+        hash += ul_scramble(ul_scramble(name + mover->ceiling) + mover->rest);
+    }
+    memcpy(group.end, others, other_count * sizeof(ul_mover *));
+    search->frames.items[search->frames.count++] =
+        (frame){.group = group, .hash = hash | 1, .failures = failures};
+}
+
+static void remember(ul_search *search, ul_mover *mover)
+{
+    search->changes.items[search->changes.count++] = (change){mover, mover->rest, mover->waiting};
+}
+
+/* Whether `upper`, lying right on `lower`, could change places with it. */
+static bool can_swap(const ul_mover *lower, const ul_mover *upper)
+{
+    uint64_t alignment = lower->piece->alignment;
+    return lower->hull.start == upper->hull.start && lower->hull.end == upper->hull.end &&
+           !lower->has_gaps && !upper->has_gaps && lower->rest == upper->rest &&
+           lower->ceiling >= upper->ceiling && upper->piece->alignment == alignment &&
+           lower->size % alignment == 0 && upper->size % alignment == 0;
+}
+
+static ul_status place(ul_search *search, frame *top, ul_mover **chosen)
+{
+    ul_mover *mover = *chosen, **last = top->group.end - 1;
+    UL_TRY(UL_RESERVE(search->changes,
+                      search->changes.count + (size_t)(top->group.end - top->group.first)));
+    memmove(chosen, chosen + 1, (size_t)(last - chosen) * sizeof(ul_mover *));
+    *last = mover;
+    top->unpacked = top->group.first;
+    top->changes = search->changes.count;
+    for (ul_mover **at = top->group.first; at < last; at++) {
+        ul_mover *other = *at;
+        if (other->rest >= mover->rest + mover->size || !ul_movers_meet(mover, other))
+            continue;
+        remember(search, other);
+        other->waiting = other->waiting && can_swap(mover, other);
+        other->rest = ul_piece_align(other->piece, mover->rest + mover->size);
+    }
+    return UL_OK;
+}
+
+/* Takes the frame's placement back, and rules that place out for the piece and for its twins. */
+static void rule_out(ul_search *search, const frame *top)
+{
+    while (search->changes.count > top->changes) {
+        const change *last = &search->changes.items[--search->changes.count];
+        last->mover->rest = last->rest;
+        last->mover->waiting = last->waiting;
+    }
+    const ul_mover *mover = top->group.end[-1];
+    for (ul_mover **at = top->group.first; at < top->group.end; at++)
+        if (*at == mover || ((*at)->size == mover->size && can_swap(*at, mover))) {
+            remember(search, *at);
+            (*at)->waiting = true;
+        }
+}
+
+/* Closes the frames whose groups are packed, and opens the next group. False if there is none. */
+static bool advance(ul_search *search, uint64_t *failures)
+{
+    frame *frames = search->frames.items, *top = &frames[search->frames.count - 1];
+    for (; top->unpacked == top->group.end - 1; top--, search->frames.count--) {
+        if (top == frames)
+            return false;
+        top[-1].unpacked = top->group.end;
+        if (top->group.end - top->group.first > NOTABLE_GROUP)
+            *failures = top->failures;
+    }
+    open_group(search, top->unpacked, top->group.end - 1, *failures);
+    return true;
+}
+
+ul_status ul_search_attempt(ul_search *search, uint64_t last_step, ul_verdict *out)
+{
+    uint64_t patience = PATIENCE * luby(search->attempts++), failures = 0;
+    ul_mover **all = search->queue;
+    draw_tastes(search);
+    search->changes.count = 0;
+    search->frames.count = 1; /* As if one more piece had been placed. */
+    search->frames.items[0] = (frame){{all, all + search->puzzle->count + 1}, all};
+    *out = advance(search, &failures) ? UL_PACKING_UNKNOWN : UL_PACKING_FOUND;
+    while (*out == UL_PACKING_UNKNOWN && failures <= patience && search->steps < last_step) {
+        frame *top = &search->frames.items[search->frames.count - 1];
+        uint64_t *dead_end = &search->dead_ends[top->hash >> (64 - DEAD_END_BITS)];
+        ul_mover **chosen = *dead_end == top->hash ? NULL : ul_search_choose(search, &top->group);
+        if (chosen) {
+            UL_TRY(place(search, top, chosen));
+            *out = advance(search, &failures) ? UL_PACKING_UNKNOWN : UL_PACKING_FOUND;
+        } else if (--search->frames.count > 1) {
+            *dead_end = top->hash;
+            failures++;
+            rule_out(search, top - 1);
+        } else {
+            *out = UL_PACKING_IMPOSSIBLE;
+        }
+    }
+    return UL_OK;
+}

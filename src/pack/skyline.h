@@ -1,0 +1,11 @@
+/* Packing from the bottom up, in near-linear time whatever the lifetimes. */
+#ifndef UL_PACK_SKYLINE_H
+#define UL_PACK_SKYLINE_H
+
+#include "pack/floor.h"
+
+/* Each valley of the skyline takes the longest piece that fits between its walls, or else is filled
+ * up to the lower wall. Gaps in a life go unused. `floor` holds the fixed pieces. */
+ul_status ul_skyline_pack(const ul_puzzle *puzzle, ul_floor *floor, uint64_t *offsets);
+
+#endif

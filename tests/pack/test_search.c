@@ -1,0 +1,118 @@
+/* The exact search alone, and the whole packer, against trying every offset. */
+#include "pack/items.h"
+#include "pack/search.h"
+
+#define MOST 9
+
+typedef struct limits {
+    uint64_t from[MOST], to[MOST];
+} limits;
+
+static problem given;
+
+// NOLINTNEXTLINE(misc-no-recursion): once for each item.
+static bool fits_somehow(const limits *rooms, size_t index)
+{
+    if (index == given.count)
+        return true;
+    ul_item *item = &given.items[index];
+    for (item->offset = ul_round_up(rooms->from[index], item->alignment);
+         item->offset + item->size <= rooms->to[index]; item->offset += item->alignment) {
+        bool clash = false;
+        for (const ul_item *other = given.items; other < item && !clash; other++)
+            clash = collide(item, other);
+        if (!clash && fits_somehow(rooms, index + 1))
+            return true;
+    }
+    return false;
+}
+
+/* With one alignment, with several, or with none; with gaps or without. */
+static void make_small(uint64_t *seed)
+{
+    uint64_t kind = roll(seed, 3), instants = 1 + roll(seed, 7), shared = 2 + roll(seed, 3);
+    bool gaps = roll(seed, 2);
+    given.count = 0;
+    for (size_t count = 1 + roll(seed, ul_min(3 + instants, MOST)); given.count < count;) {
+        ul_item *item = add_random_item(&given, seed, 1 + roll(seed, 5), instants, 3, gaps);
+        item->alignment = kind == 0 ? 1 : kind == 1 ? shared : 1 + roll(seed, 4);
+    }
+}
+
+static void the_packer_finds_the_least_height(void **state)
+{
+    size_t above_the_bound = 0, below_the_heuristic = 0;
+    for (uint64_t trial = 0, seed = 0; trial < 3000; trial++) {
+        make_small(&seed);
+        ul_packing quick = solve(&given, (ul_pack_goal){0});
+        ul_packing best = solve(&given, (ul_pack_goal){.seconds = 5});
+        assert_true(best.optimal);
+        assert_int_equal(quick.optimal, quick.height == quick.lower_bound);
+        limits rooms = {0};
+        for (size_t i = 0; i < given.count; i++)
+            rooms.to[i] = best.height - 1;
+        assert_false(fits_somehow(&rooms, 0));
+        above_the_bound += best.height > best.lower_bound;
+        below_the_heuristic += best.height < quick.height;
+    }
+    assert_true(above_the_bound > 100 && below_the_heuristic > 100);
+}
+
+static bool search_within(const limits *rooms, uint64_t seed)
+{
+    ul_puzzle puzzle;
+    ul_search search;
+    OK(ul_puzzle_start(&puzzle, given.count, MOST_SPANS * given.count));
+    for (const ul_item *item = given.items; item < given.items + given.count; item++) {
+        ul_puzzle_add(&puzzle, (ul_piece){item->size, item->alignment});
+        for (size_t i = 0; i < item->span_count; i++)
+            ul_puzzle_extend(&puzzle, item->spans[i].start, item->spans[i].end);
+    }
+    OK(ul_puzzle_finish(&puzzle));
+    OK(ul_search_start(&search, &puzzle, seed));
+    ul_verdict verdict = UL_PACKING_UNKNOWN;
+    while (verdict == UL_PACKING_UNKNOWN) {
+        for (size_t i = 0; i < given.count; i++)
+            ul_search_confine(&search, i, rooms->from[i], rooms->to[i]);
+        OK(ul_search_attempt(&search, UINT64_MAX, &verdict));
+    }
+    for (size_t i = 0; i < given.count; i++)
+        given.items[i].offset = search.movers[i].rest;
+    ul_search_clear(&search);
+    ul_puzzle_clear(&puzzle);
+    return verdict == UL_PACKING_FOUND;
+}
+
+static void the_search_finds_a_packing_if_the_limits_allow_one(void **state)
+{
+    size_t found = 0, impossible = 0;
+    for (uint64_t trial = 0, seed = 1 << 30; trial < 10000; trial++) {
+        make_small(&seed);
+        uint64_t cap = solve(&given, (ul_pack_goal){0}).lower_bound + roll(&seed, 3);
+        limits rooms;
+        for (size_t i = 0; i < given.count; i++) {
+            rooms.from[i] = roll(&seed, 4) ? 0 : roll(&seed, 4);
+            rooms.to[i] = roll(&seed, 4) ? cap : ul_excess(cap, roll(&seed, 4));
+        }
+        if (!search_within(&rooms, trial)) {
+            assert_false(fits_somehow(&rooms, 0));
+            impossible++;
+            continue;
+        }
+        OK(ul_pack_verify(given.items, given.count, cap));
+        for (size_t i = 0; i < given.count; i++)
+            assert_in_range(given.items[i].offset, rooms.from[i],
+                            rooms.to[i] - given.items[i].size);
+        found++;
+    }
+    assert_true(found > 1000 && impossible > 1000);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_packer_finds_the_least_height),
+        cmocka_unit_test(the_search_finds_a_packing_if_the_limits_allow_one),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
