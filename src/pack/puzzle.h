@@ -5,11 +5,7 @@
 #ifndef UL_PACK_PUZZLE_H
 #define UL_PACK_PUZZLE_H
 
-#include "base/error.h"
-
-typedef struct ul_stretch {
-    uint32_t start, end;
-} ul_stretch;
+#include "pack/solve.h"
 
 typedef struct ul_piece {
     uint64_t size; /* Not 0. */

@@ -32,7 +32,7 @@ static bool begins_item(const ul_arena *arena, size_t member)
 static void make_items(ul_arena *arena, const ul_schedule *schedule)
 {
     ul_item *item = arena->items.items;
-    ul_span *span = arena->spans.items;
+    ul_stretch *span = arena->spans.items;
     for (size_t i = 0; i < arena->members.count; i++) {
         const ul_plan_buffer *stay = &schedule->stays.items[arena->members.items[i].stay];
         const ul_tensor_node *node = &schedule->program->tensors.items[stay->tensor];
@@ -45,7 +45,7 @@ static void make_items(ul_arena *arena, const ul_schedule *schedule)
         if (item->span_count && stay->first_step <= span[-1].end) {
             span[-1].end = (uint32_t)ul_max(span[-1].end, stay->last_step + 1);
         } else {
-            *span++ = (ul_span){stay->first_step, stay->last_step + 1};
+            *span++ = (ul_stretch){stay->first_step, stay->last_step + 1};
             item->span_count++;
         }
     }
@@ -57,7 +57,7 @@ static ul_status find_load(ul_arena *arena, size_t steps)
     uint64_t *changes = memset(arena->changes.items, 0, (steps + 2) * sizeof *changes);
     for (size_t i = 0; i < arena->items.count; i++) {
         const ul_item *item = &arena->items.items[i];
-        for (const ul_span *span = item->spans; span < item->spans + item->span_count; span++) {
+        for (const ul_stretch *span = item->spans; span < item->spans + item->span_count; span++) {
             changes[span->start] += item->size;
             changes[span->end] -= item->size;
         }

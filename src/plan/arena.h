@@ -13,7 +13,7 @@ typedef struct ul_member {
 typedef struct ul_arena {
     UL_ARRAY(ul_member) members; /* Those of one buffer are together, and make one item. */
     UL_ARRAY(ul_item) items;
-    UL_ARRAY(ul_span) spans;
+    UL_ARRAY(ul_stretch) spans;
     UL_ARRAY(uint64_t) changes;
     uint64_t load; /* The most that is live at once. */
 } ul_arena;

@@ -10,14 +10,14 @@
 
 typedef struct problem {
     ul_item items[MOST_ITEMS];
-    ul_span spans[MOST_ITEMS][MOST_SPANS];
+    ul_stretch spans[MOST_ITEMS][MOST_SPANS];
     size_t count;
 } problem;
 
 static inline ul_item *add_item(problem *self, uint64_t size, uint64_t start, uint64_t end)
 {
     assert_true(self->count < MOST_ITEMS);
-    self->spans[self->count][0] = (ul_span){(uint32_t)start, (uint32_t)end};
+    self->spans[self->count][0] = (ul_stretch){(uint32_t)start, (uint32_t)end};
     self->items[self->count] = (ul_item){size, 0, 1, self->spans[self->count], 1};
     return &self->items[self->count++];
 }
@@ -27,7 +27,7 @@ static inline ul_item *add_random_item(problem *self, uint64_t *seed, uint64_t s
                                        uint64_t instants, uint64_t longest, bool gaps)
 {
     uint64_t start = roll(seed, instants);
-    ul_span *spans = self->spans[self->count];
+    ul_stretch *spans = self->spans[self->count];
     ul_item *item = add_item(self, size, start, start + 1 + roll(seed, longest));
     for (; gaps && item->span_count < MOST_SPANS && !roll(seed, 3); item->span_count++, spans++) {
         spans[1].start = spans->end + 1 + (uint32_t)roll(seed, longest);
