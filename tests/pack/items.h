@@ -36,10 +36,8 @@ static inline ul_item *add_random_item(problem *self, uint64_t *seed, uint64_t s
     return item;
 }
 
-static inline bool collide(const ul_item *a, const ul_item *b)
+static inline bool live_together(const ul_item *a, const ul_item *b)
 {
-    if (ul_max(a->offset, b->offset) >= ul_min(a->offset + a->size, b->offset + b->size))
-        return false;
     for (size_t i = 0; i < a->span_count; i++)
         for (size_t j = 0; j < b->span_count; j++)
             if (a->spans[i].start < b->spans[j].end && b->spans[j].start < a->spans[i].end)

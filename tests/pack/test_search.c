@@ -1,8 +1,8 @@
-/* The exact search alone, and the whole packer, against trying every offset. */
+/* The exact search alone, and the whole packer, against trying every order. */
 #include "pack/items.h"
 #include "pack/search.h"
 
-#define MOST 9
+#define MOST 8
 
 typedef struct limits {
     uint64_t from[MOST], to[MOST];
@@ -10,21 +10,32 @@ typedef struct limits {
 
 static problem given;
 
+/* Whatever fits also fits when its items are dropped from above in the order of their offsets. So
+ * this tries every order of the items that are `left` in which the offsets do not fall. */
 // NOLINTNEXTLINE(misc-no-recursion): once for each item.
-static bool fits_somehow(const limits *rooms, size_t index)
+static bool can_drop(const limits *rooms, unsigned left, const ul_item *last)
 {
-    if (index == given.count)
-        return true;
-    ul_item *item = &given.items[index];
-    for (item->offset = ul_round_up(rooms->from[index], item->alignment);
-         item->offset + item->size <= rooms->to[index]; item->offset += item->alignment) {
-        bool clash = false;
-        for (const ul_item *other = given.items; other < item && !clash; other++)
-            clash = collide(item, other);
-        if (!clash && fits_somehow(rooms, index + 1))
+    for (size_t i = 0; i < given.count; i++) {
+        ul_item *item = &given.items[i];
+        if (!(left >> i & 1))
+            continue;
+        uint64_t rest = rooms->from[i];
+        for (size_t j = 0; j < given.count; j++)
+            if (!(left >> j & 1) && live_together(item, &given.items[j]))
+                rest = ul_max(rest, given.items[j].offset + given.items[j].size);
+        item->offset = ul_round_up(rest, item->alignment);
+        if (item->offset + item->size > rooms->to[i])
+            return false;
+        bool in_order = !last || item->offset + (item > last) > last->offset;
+        if (in_order && can_drop(rooms, left & ~(1U << i), item))
             return true;
     }
-    return false;
+    return !left;
+}
+
+static bool fits_somehow(const limits *rooms)
+{
+    return can_drop(rooms, (1U << given.count) - 1, NULL);
 }
 
 /* With one alignment, with several, or with none; with gaps or without. */
@@ -51,7 +62,7 @@ static void the_packer_finds_the_least_height(void **state)
         limits rooms = {0};
         for (size_t i = 0; i < given.count; i++)
             rooms.to[i] = best.height - 1;
-        assert_false(fits_somehow(&rooms, 0));
+        assert_false(fits_somehow(&rooms));
         above_the_bound += best.height > best.lower_bound;
         below_the_heuristic += best.height < quick.height;
     }
@@ -95,7 +106,7 @@ static void the_search_finds_a_packing_if_the_limits_allow_one(void **state)
             rooms.to[i] = roll(&seed, 4) ? cap : ul_excess(cap, roll(&seed, 4));
         }
         if (!search_within(&rooms, trial)) {
-            assert_false(fits_somehow(&rooms, 0));
+            assert_false(fits_somehow(&rooms));
             impossible++;
             continue;
         }
@@ -103,6 +114,7 @@ static void the_search_finds_a_packing_if_the_limits_allow_one(void **state)
         for (size_t i = 0; i < given.count; i++)
             assert_in_range(given.items[i].offset, rooms.from[i],
                             rooms.to[i] - given.items[i].size);
+        assert_true(fits_somehow(&rooms));
         found++;
     }
     assert_true(found > 1000 && impossible > 1000);

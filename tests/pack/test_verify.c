@@ -12,7 +12,9 @@ static void it_agrees_with_a_comparison_of_every_pair(void **state)
             ul_item *item = add_random_item(&given, &seed, roll(&seed, 5), 10, 3, true);
             item->offset = roll(&seed, 12);
             for (const ul_item *other = given.items; other < item; other++)
-                clash |= collide(item, other);
+                clash |= live_together(item, other) &&
+                         ul_max(item->offset, other->offset) <
+                             ul_min(item->offset + item->size, other->offset + other->size);
         }
         assert_int_equal(ul_pack_verify(given.items, given.count, height_of(&given)),
                          clash ? UL_ERR_INTERNAL : UL_OK);
