@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/size.h"
+#include "formats/buffers/buffers.h"
 #include "formats/hlo/module.h"
 
 #define HEAD (64 * UL_KIB)
@@ -57,7 +58,7 @@ typedef struct input_kind {
 
 static const input_kind HLO = {"a compiled XLA module", "f", cli_plan_hlo};
 static const input_kind MODEL = {"a model's configuration", "rbspzdaHfwTFB", cli_plan_model};
-static const input_kind BUFFERS = {"a list of buffers", "o", NULL};
+static const input_kind BUFFERS = {"a list of buffers", "o", cli_plan_buffers};
 
 static const char COMMON[] = "ctjh";
 static const struct option OPTIONS[] = {{"capacity", required_argument, NULL, 'c'},
@@ -152,8 +153,11 @@ static ul_status open_text(const char *path, ul_input *input)
 
 static const input_kind *kind_of(const ul_input *input)
 {
-    (void)BUFFERS;
-    return ul_hlo_recognise((const char *)input->at, ul_input_at_hand(input)) ? &HLO : &MODEL;
+    const char *text = (const char *)input->at;
+    size_t length = ul_input_at_hand(input);
+    return ul_hlo_recognise(text, length)       ? &HLO
+           : ul_buffers_recognise(text, length) ? &BUFFERS
+                                                : &MODEL;
 }
 
 static int plan_as(const input_kind *kind, const given *flags, const plan_request *request,

@@ -3,6 +3,7 @@
 #include "pack/improve.h"
 
 #define HEURISTIC_STEPS ((uint64_t)1 << 24)
+#define SECONDS_IN_VAIN 3 /* The most that is spent if the bound rules `good_enough` out. */
 
 /* The others can lie at 0. */
 static bool takes_room(const ul_item *item)
@@ -46,7 +47,9 @@ static ul_status lower(ul_greedy *greedy, const ul_pack_goal *goal, uint64_t *bo
         UL_TRY(ul_greedy_skyline(greedy));
     UL_TRY(
         ul_greedy_rounds(greedy, target, UL_PLAIN_ROUNDS, greedy->floor.steps + HEURISTIC_STEPS));
-    return goal->seconds > 0 ? ul_improve(greedy, goal->good_enough, goal->seconds, bound) : UL_OK;
+    bool in_vain = goal->good_enough && goal->good_enough < *bound;
+    double seconds = in_vain && goal->seconds > SECONDS_IN_VAIN ? SECONDS_IN_VAIN : goal->seconds;
+    return seconds > 0 ? ul_improve(greedy, goal->good_enough, seconds, bound) : UL_OK;
 }
 
 static ul_status solve(ul_item *items, size_t count, const ul_pack_goal *goal, ul_puzzle *puzzle,

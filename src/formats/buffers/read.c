@@ -1,0 +1,192 @@
+#include <inttypes.h>
+#include <string.h>
+
+#include "formats/buffers/header.h"
+#include "plan/program.h"
+
+#define MOST_TIME ((int64_t)1 << 62)
+#define MOST_ALIGNMENT ((int64_t)1 << 32)
+#define bad(...) ul_fail(UL_ERR_FORMAT, __VA_ARGS__)
+
+typedef struct reader {
+    ul_csv csv;
+    ul_buffer_list *list;
+    bool inclusive;
+    const char *cells[UL_COLUMN_OTHER + 1]; /* Of the row at hand; "" for a missing column. */
+    UL_ARRAY(ul_interval) gaps;
+    uint64_t bytes;
+} reader;
+
+static size_t digits_at(const char *text)
+{
+    return strspn(text, "0123456789");
+}
+
+/* The end of the integer that begins `text`, or NULL. One too large comes out past MOST_TIME. */
+static const char *scan(const char *text, bool grouped, int64_t *out)
+{
+    bool negative = *text == '-';
+    text += negative || *text == '+';
+    if (!digits_at(text))
+        return NULL;
+    grouped &= digits_at(text) <= 3;
+    for (*out = 0; *text >= '0' && *text <= '9';) {
+        *out = *out > MOST_TIME / 10 ? MOST_TIME + 1 : *out * 10 + (*text - '0');
+        text++;
+        text += grouped && *text == ',' && digits_at(text + 1) == 3;
+    }
+    *out = negative ? -*out : *out;
+    return text;
+}
+
+/* As spreadsheets write them: 1024, 1024.00, or 1,024 where the comma is no decimal mark. An empty
+ * cell of an optional column leaves *out as it is. */
+static ul_status read_number(const reader *self, ul_column column, int64_t least, int64_t most,
+                             int64_t *out)
+{
+    const char *cell = self->cells[column], *name = ul_column_name(column);
+    if (!*cell)
+        return column > UL_COLUMN_SIZE ? UL_OK : bad("its %s is empty", name);
+    const char *end = scan(cell, self->csv.separator == ',', out);
+    if (!end || (*end && (!strchr(".,", *end) ||
+                          (strcmp(end + 1, "0") != 0 && strcmp(end + 1, "00") != 0))))
+        return bad("its %s, '%.40s', is not a whole number in plain digits", name, cell);
+    if (*out < least || *out > most)
+        return bad("its %s, %.40s, is not from %" PRId64 " to %" PRId64, name, cell, least, most);
+    return UL_OK;
+}
+
+static int compare_gaps(const void *left, const void *right)
+{
+    const ul_interval *a = left, *b = right;
+    return (a->lower > b->lower) - (a->lower < b->lower);
+}
+
+static ul_status read_gaps(reader *self, ul_interval life)
+{
+    self->gaps.count = 0;
+    for (const char *at = self->cells[UL_COLUMN_GAPS], *end; *at; at = end + strspn(end, " ")) {
+        int shown = (int)ul_min(strcspn(at, " "), 60);
+        ul_interval gap = {0};
+        end = scan(at, false, &gap.lower);
+        end = end && *end == '-' ? scan(end + 1, false, &gap.upper) : NULL;
+        gap.upper += self->inclusive;
+        if (end && *end == '@')
+            return bad("its gap '%.*s' has a window, which is not supported: without that gap, the "
+                       "buffer keeps all its place",
+                       shown, at);
+        if (!end || (*end && *end != ' '))
+            return bad("its gap '%.*s' is not LOWER-UPPER", shown, at);
+        if (gap.lower < life.lower || gap.upper < gap.lower || life.upper < gap.upper)
+            return bad("its gap '%.*s' is not a part of its life", shown, at);
+        if (gap.lower < gap.upper)
+            UL_TRY(UL_PUSH(self->gaps, gap));
+    }
+    UL_SORT(self->gaps, compare_gaps);
+    return UL_OK;
+}
+
+static ul_status read_life(reader *self)
+{
+    ul_buffer_list *list = self->list;
+    ul_interval life = {0};
+    UL_TRY(read_number(self, UL_COLUMN_LOWER, -MOST_TIME, MOST_TIME, &life.lower));
+    UL_TRY(read_number(self, UL_COLUMN_UPPER, -MOST_TIME, MOST_TIME, &life.upper));
+    if ((life.upper += self->inclusive) < life.lower)
+        return bad("it ends at %.40s, before it begins at %.40s", self->cells[UL_COLUMN_UPPER],
+                   self->cells[UL_COLUMN_LOWER]);
+    UL_TRY(read_gaps(self, life));
+    size_t first = list->intervals.count;
+    for (size_t i = 0; i < self->gaps.count; i++) {
+        ul_interval gap = self->gaps.items[i];
+        if (life.lower < gap.lower)
+            UL_TRY(UL_PUSH(list->intervals, (ul_interval){life.lower, gap.lower}));
+        life.lower = gap.upper > life.lower ? gap.upper : life.lower;
+    }
+    if (life.lower < life.upper || list->intervals.count == first)
+        UL_TRY(UL_PUSH(list->intervals, life));
+    return UL_OK;
+}
+
+static ul_status check_limits(reader *self, const ul_buffer_row *row)
+{
+    size_t intervals = self->list->intervals.count;
+    if (intervals > UL_MAX_NODES / 2)
+        return bad("buffers and gaps pass the limit of %" PRIu32, UL_MAX_NODES / 2);
+    if (row->size > (UL_MAX_PROGRAM_BYTES - self->bytes) / (intervals - row->first_interval))
+        return bad("the sizes add up to more than the limit of 2^58");
+    self->bytes += row->size * (intervals - row->first_interval);
+    return UL_OK;
+}
+
+static ul_status read_row(reader *self)
+{
+    ul_buffer_list *list = self->list;
+    int64_t size = 0, alignment = 1, hint = -1, offset = -1;
+    UL_TRY(read_number(self, UL_COLUMN_SIZE, 0, (int64_t)UL_MAX_PROGRAM_BYTES, &size));
+    UL_TRY(read_number(self, UL_COLUMN_ALIGNMENT, 1, MOST_ALIGNMENT, &alignment));
+    UL_TRY(read_number(self, UL_COLUMN_HINT, -MOST_TIME, MOST_TIME, &hint));
+    UL_TRY(read_number(self, UL_COLUMN_OFFSET, -1, MOST_TIME, &offset));
+    if (list->rows.count && list->has_offsets != (offset >= 0))
+        return bad("some rows have an offset and some none, but a buffer cannot be pinned: fill "
+                   "or empty the offset column");
+    list->has_offsets = offset >= 0;
+    list->has_hints = hint >= 0 && (list->has_hints || !list->rows.count);
+    ul_buffer_row row = {(uint64_t)size, (uint64_t)alignment,
+                         (uint64_t)(offset >= 0 ? offset : hint), list->intervals.count};
+    UL_TRY(read_life(self));
+    UL_TRY(check_limits(self, &row));
+    return UL_PUSH(list->rows, row);
+}
+
+/* Makes the `count` cells from `first` one for each column, or drops them if all are empty. */
+static ul_status take_record(reader *self, size_t first, size_t count)
+{
+    ul_csv_cells *cells = &self->list->cells;
+    size_t width = self->list->columns.count;
+    if (cells->count - first == count) {
+        cells->count = first;
+        return UL_OK;
+    }
+    for (; count > width && !cells->items[cells->count - 2]; count--)
+        cells->count--;
+    if (count != width)
+        return bad("it has %zu cell%s, and the header has %zu", count, count == 1 ? "" : "s",
+                   width);
+    for (size_t i = 0; i < width; first += strlen(cells->items + first) + 1, i++)
+        self->cells[self->list->columns.items[i]] = cells->items + first;
+    return read_row(self);
+}
+
+static ul_status read_all(reader *self)
+{
+    for (size_t i = 0; i < UL_COUNT_OF(self->cells); i++)
+        self->cells[i] = "";
+    UL_TRY(ul_buffers_read_header(&self->csv, self->list, &self->inclusive));
+    for (;;) {
+        size_t first = self->list->cells.count, count;
+        UL_TRY(ul_csv_read(&self->csv, &self->list->cells, &count));
+        if (!count)
+            return ul_input_finish(self->csv.input);
+        UL_TRY(take_record(self, first, count));
+    }
+}
+
+ul_status ul_buffers_read(ul_input *input, ul_buffer_list *out)
+{
+    *out = (ul_buffer_list){0};
+    reader self = {.csv = {input, .first_line = 1}, .list = out};
+    ul_status status = read_all(&self);
+    free(self.gaps.items);
+    if (status != UL_OK)
+        ul_set_error("line %zu: %s", self.csv.first_line, ul_last_error());
+    return status;
+}
+
+void ul_buffers_clear(ul_buffer_list *list)
+{
+    free(list->columns.items);
+    free(list->cells.items);
+    free(list->rows.items);
+    free(list->intervals.items);
+}
