@@ -12,6 +12,8 @@ static void put_title(const ul_hlo_report *report, FILE *file)
     ul_put_inert(file, estimate->module);
     fprintf(file, ", by XLA's rules for %s%s, on each device. Temp is an estimate.\n",
             ul_xla_platform_name(estimate->platform), report->platform_given ? "" : " (inferred)");
+    if (estimate->platform == UL_HLO_TPU)
+        fputs("It counts the arrays in HBM. A TPU's own temp size is often higher.\n", file);
     if (!report->module_count)
         return;
     if (report->module_count > 1)

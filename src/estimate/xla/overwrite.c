@@ -81,20 +81,6 @@ static bool only_accumulates(const trace *self)
 
 /* ---- The GPU's rule for fusions ---- */
 
-static bool same_slice(const ul_hlo_module *module, const ul_hlo_instruction *read,
-                       const ul_hlo_instruction *write)
-{
-    const ul_hlo_shape *slice = ul_hlo_shape_of(module, read);
-    if (ul_hlo_operand(module, read, 0) != ul_hlo_operand(module, write, 0) ||
-        slice->text != ul_hlo_shape_of(module, ul_hlo_operand(module, write, 1))->text ||
-        read->operands.count + 1 != write->operands.count)
-        return false;
-    for (uint32_t i = 1; i < read->operands.count && slice->elements > 1; i++)
-        if (ul_hlo_operand(module, read, i) != ul_hlo_operand(module, write, i + 1))
-            return false;
-    return true;
-}
-
 /* `last` makes the result, of which `node` is wanted. */
 static bool keeps_order(const trace *self, const ul_hlo_instruction *is, uint32_t operand,
                         const ul_hlo_instruction *last, uint32_t node)
@@ -108,8 +94,6 @@ static bool keeps_order(const trace *self, const ul_hlo_instruction *is, uint32_
     case UL_HLO_SORT:
     case UL_HLO_SCATTER:
         return is == last && operand == node - ul_hlo_shape_of(self->module, is)->tuple;
-    case UL_HLO_SLICE:
-        return last->op == UL_HLO_UPDATE_SLICE && same_slice(self->module, is, last);
     case UL_HLO_UPDATE_SLICE:
         return operand == 0 || (is == last && operand == 1);
     default:

@@ -8,7 +8,7 @@ static const char *const NAMES[] = {
         "custom-call dot dynamic-reshape fft gather get-dimension-size infeed iota outfeed pad "
         "partition-id ragged-dot recv reduce-scatter reduce-window replica-id reshape reverse "
         "rng-bit-generator rng-get-and-update-state scaled-dot scan select-and-scatter send-done "
-        "shuffle slice topk transpose",
+        "dynamic-slice reduce shuffle slice topk transpose",
     [UL_HLO_ELEMENTWISE] =
         "abs acos acosh add and asin asinh atan atan2 atanh bitcast-convert cbrt ceil clamp "
         "compare complex convert cosh cosine count-leading-zeros divide erf exponential "
@@ -27,11 +27,9 @@ static const char *const NAMES[] = {
     [UL_HLO_CALL] = "call async",
     [UL_HLO_WHILE] = "while",
     [UL_HLO_CONDITIONAL] = "conditional",
-    [UL_HLO_SLICE] = "dynamic-slice",
     [UL_HLO_UPDATE_SLICE] = "dynamic-update-slice",
     [UL_HLO_SCATTER] = "scatter",
     [UL_HLO_SORT] = "sort",
-    [UL_HLO_REDUCE] = "reduce",
     [UL_HLO_SOLVE] = "triangular-solve",
     [UL_HLO_RESIZE] = "set-dimension-size",
     [UL_HLO_RAGGED] = "ragged-all-to-all",
