@@ -16,7 +16,8 @@ def figures(record):
 @pytest.mark.parametrize("record", RECORDS, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_xlas_own_figures(record):
     (text,) = record.parent.glob(f"{record.stem}.hlo*")
-    result = plan(text)
+    result = plan(text, "--time-limit", "0.1")
+    assert result["packed_bytes"] <= result["lower_bound_bytes"] + 512
     assert result["platform"] == PLATFORMS[record.parent.name]
     assert_agrees(result, figures(record), 512)
 
