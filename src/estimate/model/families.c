@@ -38,11 +38,11 @@ static const ul_family FAMILIES[] = {
     {"olmoe", UL_GATED | UL_WHOLE_NORM, 50304, 2048, 2048, 16, 16, 0, 0,
      ATTENTION_BIAS "num_experts=64 num_experts_per_tok=8"},
     {"deepseek_v2", UL_GATED, 102400, 4096, 11008, 32, 32, 0, 0,
-     LATENT "num_experts=64 n_shared_experts=2 moe_intermediate_size=1407 first_k_dense_replace=0"},
+     LATENT "mlp_bias=false num_experts=64 n_shared_experts=2 moe_intermediate_size=1407 first_k_dense_replace=0"},
     {"deepseek_v3", UL_GATED, 129280, 7168, 18432, 61, 128, 0, 0,
      LATENT "num_experts=256 num_experts_per_tok=8 n_shared_experts=1 moe_intermediate_size=2048 "
             "first_k_dense_replace=3"},
-    {"gpt_oss", UL_GATED | UL_MLP_BIAS | UL_ATTENTION_SINKS, 201088, 2880, 2880, 36, 64, 8, 64,
+    {"gpt_oss", UL_GATED | UL_EXPERT_BIAS | UL_ATTENTION_SINKS, 201088, 2880, 2880, 36, 64, 8, 64,
      "attention_bias=true num_experts=128 num_experts_per_tok=4"},
     {"granite", UL_GATED, 32000, 4096, 11008, 32, 32, 0, 0, BIASES},
     {"smollm3", UL_GATED | UL_TIED, 128256, 2048, 11008, 36, 16, 4, 0, BIASES},

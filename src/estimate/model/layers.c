@@ -180,7 +180,8 @@ static size_t mlp_product(ul_block *block, size_t input, ul_product product, con
  * long. For a CPU it stores the sigmoid as well. */
 static size_t mlp(ul_block *block, size_t input, double width, bool routed)
 {
-    bool gated = has(block, UL_GATED) || routed, bias = has(block, UL_MLP_BIAS);
+    bool gated = has(block, UL_GATED) || routed;
+    bool bias = has(block, routed ? UL_EXPERT_BIAS : UL_MLP_BIAS);
     bool apart = routed || (gated && !has(block, UL_FUSED_MLP));
     ul_product up = {apart ? "mlpwi_0" : "mlpwi", block->model->width,
                      gated && !apart ? 2 * width : width, bias, .routed = routed};
@@ -200,7 +201,7 @@ static size_t experts(ul_block *block, size_t input)
     const ul_model *model = block->model;
     double bytes = ul_block_split(block, model->width);
     size_t router = ul_block_multiply(
-        block, input, (ul_product){NULL, model->width, model->experts, has(block, UL_MLP_BIAS)});
+        block, input, (ul_product){NULL, model->width, model->experts, has(block, UL_EXPERT_BIAS)});
     /* Where every expert takes every token, there is nothing to sort. */
     double load = ul_block_expert_load(block), copies = load < model->experts ? load : 1;
     size_t sorted = ul_block_add(

@@ -98,7 +98,7 @@ static void read_parallelism(ul_config *config, ul_model_job *job)
                            "number is unknown, so it is taken as 1: give --shards");
     if (training->shards && inner.open > FSDP && inner.open != ROLES)
         degrees[inner.open] *= fmax(1, floor(training->shards / shards));
-    if (!training->shards)
+    if (!training->shards && degrees[FSDP] > 1)
         training->shards = limited(config, shards);
     training->tensor_shards = limited(config, degrees[TENSOR]);
     training->context_shards = limited(config, degrees[CONTEXT]);

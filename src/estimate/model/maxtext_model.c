@@ -29,7 +29,7 @@ static const decoder_block BLOCKS[] = {
     {"gpt3", UL_NORM_BIAS | ATTENTION_BIASES | UL_MLP_BIAS, 0, 1},
     {"olmo3", UL_NO_PRE_NORM | POST_NORMS, ATTENTION_BIASES | UL_WHOLE_NORM, 0},
     {"deepseek", 0, 0, 1, true},
-    {"gpt_oss", 0, ATTENTION_BIASES | UL_MLP_BIAS | UL_ATTENTION_SINKS, 0, true},
+    {"gpt_oss", 0, ATTENTION_BIASES | UL_EXPERT_BIAS | UL_ATTENTION_SINKS, 0, true},
 };
 
 static const decoder_block *find_block(ul_config *config)
@@ -72,7 +72,7 @@ static void read_traits(ul_config *config, const decoder_block *block, ul_model 
     if (list && (list->item_count < 1 || list->item_count > 2))
         ul_config_reject(config, "mlp_activations", "and must be a list of one or two");
     ul_model_switch(config, "attention_bias", ATTENTION_BIASES, model);
-    ul_model_switch(config, "mlp_bias", UL_MLP_BIAS, model);
+    ul_model_switch(config, "mlp_bias", UL_EXPERT_BIAS, model);
     ul_model_switch(config, "attention_sink", UL_ATTENTION_SINKS, model);
     ul_model_switch(config, "use_qk_norm", UL_HEAD_NORM | UL_WHOLE_NORM, model);
     ul_model_switch(config, "use_post_attn_norm", UL_ATTENTION_POST_NORM, model);

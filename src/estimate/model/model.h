@@ -30,6 +30,7 @@ typedef enum ul_model_trait {
     UL_DROPOUT = 1 << 19, /* After attention and the MLP. */
     UL_GATED_SHARED_EXPERT = 1 << 20,
     UL_ATTENTION_SINKS = 1 << 21,
+    UL_EXPERT_BIAS = 1 << 22, /* The router has one too. */
 } ul_model_trait;
 
 typedef struct ul_model {
