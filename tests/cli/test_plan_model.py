@@ -25,7 +25,10 @@ def test_with_no_capacity_there_is_no_verdict(rows):
 
 def test_the_chosen_policy_decides_and_is_marked(rows):
     need = rows["minimal"]["total_bytes"]
-    for capacity, verdict in ((need, "It fits, with 0 B"), (need - 1, "1 B too much on the device")):
+    for capacity, verdict in (
+        (need, "It fits, with 0 B"),
+        (need - 1, "1 B too much on the device"),
+    ):
         done = run(MODEL, *flags(remat_policy="minimal", capacity=capacity))
         assert done.returncode == (capacity < need) and verdict in done.stdout
         assert re.findall(r"^\* (\w+) ", done.stdout, re.MULTILINE) == ["minimal"]
@@ -36,7 +39,9 @@ def test_auto_is_as_cheap_as_any_that_fits_and_its_policy_gives_it_again(rows):
     result = table(MODEL, capacity=rows["minimal"]["total_bytes"] - 1)
     auto = result["policies"]["auto"]
     assert result["fits"] and auto["fits"] and not result["policies"]["minimal"]["fits"]
-    assert auto["extra_time"] == min(r["extra_time"] for r in result["policies"].values() if r["fits"])
+    assert auto["extra_time"] == min(
+        r["extra_time"] for r in result["policies"].values() if r["fits"]
+    )
     assert table(MODEL, remat_policy=auto["remat_policy"])["total_bytes"] == auto["total_bytes"]
 
 

@@ -57,7 +57,10 @@ def test_the_parameters_of_known_models(config, parameters):
         ("decoder_block: qwen2\nattention_bias: true", {"model_type": "qwen2"}),
         ("decoder_block: qwen3\nuse_qk_norm: yes", {"model_type": "qwen3"}),
         ("decoder_block: olmo3\nuse_qk_norm: true", {"model_type": "olmo3"}),
-        ("decoder_block: mixtral\nnum_experts: 8\nnum_experts_per_tok: 2", {"model_type": "mixtral"}),
+        (
+            "decoder_block: mixtral\nnum_experts: 8\nnum_experts_per_tok: 2",
+            {"model_type": "mixtral"},
+        ),
         (
             "decoder_block: gpt3\nmlp_activations: [gelu]\ntrainable_position_size: 1024\n"
             "logits_via_embedding: true\ndropout_rate: 0.1",
@@ -97,7 +100,12 @@ def test_only_some_layers_have_experts():
 
 def test_a_language_model_inside_another():
     inner = llama(tie_word_embeddings=True)
-    outer = {"model_type": "llava", "hidden_size": 7, "torch_dtype": "float16", "text_config": inner}
+    outer = {
+        "model_type": "llava",
+        "hidden_size": 7,
+        "torch_dtype": "float16",
+        "text_config": inner,
+    }
     result = table(outer | {"vision_config": {"hidden_size": 9}})
     assert result["model"] == table(inner)["model"]
     assert result["training"]["precision"] == "float16"
@@ -183,7 +191,9 @@ def test_files_are_merged_in_maxtexts_order(tmp_path):
     training = result["training"]
     assert (training["optimizer"], training["seq_len"], training["batch"]) == ("sgd", 512, 3)
     assert result["model"]["width"] == 64
-    assert result["warnings"] == ["base_emb_dim is 64, not 32: as in MaxText, the model's file wins"]
+    assert result["warnings"] == [
+        "base_emb_dim is 64, not 32: as in MaxText, the model's file wins"
+    ]
 
 
 def test_files_that_are_missing_broken_or_circular(tmp_path):
@@ -289,7 +299,9 @@ def test_limits():
 
 def test_files_as_people_save_them():
     text = json.dumps(llama(id2label={"0": "é"}, hidden_size=64.0), indent=2, ensure_ascii=False)
-    anchored = SMALL.replace("query_heads: 4", "query_heads: &h 4").replace("v_heads: 4", "v_heads: *h")
+    anchored = SMALL.replace("query_heads: 4", "query_heads: &h 4").replace(
+        "v_heads: 4", "v_heads: *h"
+    )
     for clean, others in ((text, ["/* mine */".join(["{", text[1:]])]), (SMALL, [anchored])):
         forms = [clean.encode(code) for code in ("utf-8-sig", "utf-16")]
         forms += [gzip.compress(clean.encode()), clean.replace("\n", "\r\n"), *others]

@@ -39,7 +39,9 @@ MODELS = {  # Those sizes, the type, sequences for each device, and their length
 
 def norm(x, scale):
     wide = x.astype(jnp.float32)
-    return (wide * jax.lax.rsqrt(jnp.mean(wide**2, -1, keepdims=True) + 1e-6)).astype(x.dtype) * scale
+    return (wide * jax.lax.rsqrt(jnp.mean(wide**2, -1, keepdims=True) + 1e-6)).astype(
+        x.dtype
+    ) * scale
 
 
 def rotate(x):
@@ -111,7 +113,9 @@ def compile_case(platform, case):
     mesh = Mesh(devices, ("fsdp", "tensor"))
 
     def array(shape, *axes, dtype=jnp.float32):
-        return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(mesh, PartitionSpec(*axes)))
+        return jax.ShapeDtypeStruct(
+            shape, dtype, sharding=NamedSharding(mesh, PartitionSpec(*axes))
+        )
 
     def name(x, label):
         layout = NamedSharding(mesh, PartitionSpec("fsdp", None, "tensor"))

@@ -38,7 +38,8 @@ static const ul_family FAMILIES[] = {
     {"olmoe", UL_GATED | UL_WHOLE_NORM, 50304, 2048, 2048, 16, 16, 0, 0,
      ATTENTION_BIAS "num_experts=64 num_experts_per_tok=8"},
     {"deepseek_v2", UL_GATED, 102400, 4096, 11008, 32, 32, 0, 0,
-     LATENT "mlp_bias=false num_experts=64 n_shared_experts=2 moe_intermediate_size=1407 first_k_dense_replace=0"},
+     LATENT "mlp_bias=false num_experts=64 n_shared_experts=2 moe_intermediate_size=1407 "
+            "first_k_dense_replace=0"},
     {"deepseek_v3", UL_GATED, 129280, 7168, 18432, 61, 128, 0, 0,
      LATENT "num_experts=256 num_experts_per_tok=8 n_shared_experts=1 moe_intermediate_size=2048 "
             "first_k_dense_replace=3"},

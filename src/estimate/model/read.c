@@ -15,7 +15,8 @@ static const char HARMLESS[] =
     "is_decoder is_encoder problem_type chunk_size_feed bidirectional learning_rate adam_ steps "
     "dataset checkpoint profiler path directory seed log_ metric goodput tensorboard reuse_example "
     "iota_embed _for_vit image_ vision_ mm_tokens _token_index max_segments override_model "
-    "reorder_and qk_head_dim swiglu_ activations_limit ep_size ";
+    "reorder_and qk_head_dim swiglu_ activations_limit ep_size routed_bias "
+    "megablox _for_audio eval_ load_balance ";
 
 bool ul_is_users_entry(const ul_config_entry *entry)
 {
@@ -61,7 +62,8 @@ void ul_model_read_latent(ul_config *config, ul_model *model)
 void ul_model_check_heads(ul_config *config, const char *kv_heads_key, const ul_model *model)
 {
     if (model->kv_heads && model->heads % model->kv_heads)
-        ul_config_reject(config, kv_heads_key, "and %u KV heads do not divide the %u query heads", model->kv_heads, model->heads);
+        ul_config_reject(config, kv_heads_key, "and %u KV heads do not divide the %u query heads",
+                         model->kv_heads, model->heads);
 }
 
 void ul_model_read_experts_per_token(ul_config *config, ul_model *model)
