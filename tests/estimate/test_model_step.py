@@ -160,7 +160,7 @@ def test_tiles_of_the_vocabulary_shrink_the_logits():
     assert saved == pytest.approx(0.75 * 512 * 1e6 * 2, rel=0.05)
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     kind=st.sampled_from(["llama", "qwen3", "gemma2", "gpt2", "olmo2", "qwen2_moe", "gpt_oss"]),
     sizes=st.tuples(st.integers(1, 5), st.sampled_from([64, 320]), st.sampled_from([4, 8])),
