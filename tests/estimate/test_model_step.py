@@ -113,7 +113,9 @@ def test_tensor_and_expert_shards_gather_less():
     wide = llama(width=2048, mlp=8192)
     assert total(wide, shards=4, tensor_shards=4) < 0.9 * total(wide, shards=4)
     moe = "decoder_block: mixtral\nbase_num_decoder_layers: 2\nnum_experts: 8\n"
-    assert total(moe + "ici_expert_parallelism: 8") < 0.6 * total(moe, shards=8)
+    saved = total(moe, shards=8) - total(moe + "ici_expert_parallelism: 8")
+    expert = 3 * 2048 * 7168 * 2
+    assert saved == pytest.approx(2 * 7 * expert, rel=0.01)  # Their weights and gradients.
 
 
 def test_context_shards_gather_the_keys_and_values():
