@@ -217,5 +217,6 @@ void ul_snapshot_clear(ul_snapshot *snapshot)
     free(snapshot->stacks.items);
     free(snapshot->frames.items);
     free(snapshot->text.items);
+    free(snapshot->step_ends_us.items);
     *snapshot = (ul_snapshot){0};
 }

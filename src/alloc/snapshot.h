@@ -32,6 +32,7 @@ typedef struct ul_record {
 typedef struct ul_block_view {
     uint64_t address, size, requested;
     ul_block_state state;
+    uint32_t stack; /* As in ul_record. */
 } ul_block_view;
 
 /* A device allocation, or one run of mapped pages. Its blocks cover it, in address order. */
@@ -52,6 +53,7 @@ typedef struct ul_device_snapshot {
     uint32_t index;
     ul_memory_map map;
     UL_ARRAY(ul_record) records; /* Oldest first. */
+    uint64_t capacity;           /* The whole device's size, if the file gives it. */
 } ul_device_snapshot;
 
 typedef struct ul_frame {
@@ -63,12 +65,24 @@ typedef struct ul_stack {
     size_t first_frame, frame_count; /* Innermost first. */
 } ul_stack;
 
+/* A profiler's trace has no segments, streams or unrounded sizes. If it has the allocator's totals,
+ * one made-up run of pages follows the reserved bytes. No block lies in that run but one, which
+ * stands for all that were there throughout. */
+typedef enum ul_origin {
+    UL_ORIGIN_ALLOCATOR,
+    UL_ORIGIN_TRACE,
+    UL_ORIGIN_EARLY_TRACE, /* Sizes only: no totals, and the addresses are made up. */
+    UL_ORIGIN_HOST_TRACE,  /* Of host memory, which has no totals either. */
+} ul_origin;
+
 typedef struct ul_snapshot {
     UL_ARRAY(ul_device_snapshot) devices; /* Those with a segment or an event, by index. */
     UL_ARRAY(uint64_t) streams;           /* Raw handles. */
     UL_ARRAY(ul_stack) stacks;
     UL_ARRAY(ul_frame) frames;
     UL_ARRAY(char) text;
+    UL_ARRAY(int64_t) step_ends_us; /* When each optimiser step ended, in order. */
+    ul_origin origin;
     ul_settings settings;
     ul_policy policy; /* Of the allocator that was recorded. */
 } ul_snapshot;

@@ -117,7 +117,7 @@ static ul_status digest_stack(ul_snapshot_reader *reader, ul_container *list)
     return UL_OK;
 }
 
-static ul_status stack_of(ul_snapshot_reader *reader, ul_value frames, uint32_t *out)
+ul_status ul_snapshot_stack(ul_snapshot_reader *reader, ul_value frames, uint32_t *out)
 {
     /* An empty list stays one: the same object may stand for a device without events. */
     ul_container *list = ul_value_as(&reader->values, frames, UL_KIND_LIST);
@@ -160,7 +160,7 @@ static ul_status read_event(ul_snapshot_reader *reader, const ul_value *fields, 
     else
         UL_TRY(ul_snapshot_stream(reader, fields[UL_WORD_stream], &record->stream));
     reader->latest_stream = fields[UL_WORD_stream];
-    return stack_of(reader, fields[UL_WORD_frames], &record->stack);
+    return ul_snapshot_stack(reader, fields[UL_WORD_frames], &record->stack);
 }
 
 static ul_status digest_event(ul_snapshot_reader *reader, ul_container *dict,

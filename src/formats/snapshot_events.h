@@ -26,6 +26,9 @@ ul_pickle_digest ul_snapshot_digest;
 /* The index into the reader's records of an item of a device's trace. */
 ul_status ul_snapshot_event(ul_snapshot_reader *reader, ul_value item, uint32_t *index);
 
+/* As in ul_record; 0 for anything but a list of frames. */
+ul_status ul_snapshot_stack(ul_snapshot_reader *reader, ul_value frames, uint32_t *out);
+
 /* An absent stream is the default one. */
 ul_status ul_snapshot_stream(ul_snapshot_reader *reader, ul_value handle, uint16_t *index);
 

@@ -72,13 +72,11 @@ static ul_status read_block(reader *self, ul_value item, uint64_t address, ul_bl
     out->state = state == UL_WORD_active_allocated ? UL_BLOCK_ALLOCATED : UL_BLOCK_PENDING;
     /* Before 'requested_size' there was 'real_size', in the latest entry of 'history'. */
     ul_items history = list_of(self, block.of[UL_WORD_history]);
-    uint64_t requested = out->size;
-    if (history.count)
-        requested =
-            number_or(self, fields_of(self, history.items[0]).of[UL_WORD_real_size], requested);
+    fields latest = history.count ? fields_of(self, history.items[0]) : block;
+    uint64_t requested = number_or(self, latest.of[UL_WORD_real_size], out->size);
     requested = number_or(self, block.of[UL_WORD_requested_size], requested);
     out->requested = requested && requested < out->size ? requested : out->size;
-    return UL_OK;
+    return ul_snapshot_stack(self, latest.of[UL_WORD_frames], &out->stack);
 }
 
 /* Blocks lie end to end, so old files can do without their addresses. */
@@ -205,6 +203,24 @@ static ul_status read_traces(reader *self, ul_items traces)
     return UL_OK;
 }
 
+static int compare_times(const void *left, const void *right)
+{
+    return ul_compare(*(const uint64_t *)left, *(const uint64_t *)right);
+}
+
+static ul_status read_annotations(reader *self, ul_items annotations)
+{
+    for (size_t i = 0; i < annotations.count; i++) {
+        fields in = fields_of(self, annotations.items[i]);
+        uint64_t time_us = number_or(self, in.of[UL_WORD_time_us], 0);
+        if (time_us && time_us <= INT64_MAX && ul_value_word(in.of[UL_WORD_stage]) == UL_WORD_END &&
+            ul_is_optimizer_step(ul_value_text(&self->values, in.of[UL_WORD_name])))
+            UL_TRY(UL_PUSH(self->out->step_ends_us, (int64_t)time_us));
+    }
+    UL_SORT(self->out->step_ends_us, compare_times);
+    return UL_OK;
+}
+
 /* ---- Settings ---- */
 
 /* The fields are what was in force. The string adds the settings that have no field, and may
@@ -249,6 +265,7 @@ static ul_status read_root(reader *self, ul_value root)
     if (!ul_value_as(&self->values, top.of[UL_WORD_segments], UL_KIND_LIST))
         return ul_fail(UL_ERR_FORMAT, "is a pickle, but no memory snapshot: it has no 'segments'");
 
+    UL_TRY(read_annotations(self, list_of(self, top.of[UL_WORD_external_annotations])));
     read_settings(self, top.of[UL_WORD_allocator_settings]);
     ul_status status = read_segments(self, list_of(self, top.of[UL_WORD_segments]));
     if (status == UL_OK)

@@ -2,6 +2,8 @@
 #ifndef UL_FORMATS_SNAPSHOT_WORDS_H
 #define UL_FORMATS_SNAPSHOT_WORDS_H
 
+#include <string.h>
+
 #include "alloc/snapshot.h"
 
 /* The keys of events and frames come first, and the actions are in the order of ul_action. */
@@ -15,6 +17,7 @@
     X(device) X(address) X(total_size) X(allocated_size) X(active_size) X(requested_size) \
     X(segment_type) X(small) X(large) X(segment_pool_id) X(is_expandable) X(blocks) \
     X(state) X(inactive) X(active_allocated) X(active_pending_free) X(history) X(real_size) \
+    X(stage) X(END) \
     X(ullage_conf) X(PYTORCH_CUDA_ALLOC_CONF) X(PYTORCH_HIP_ALLOC_CONF) X(PYTORCH_ALLOC_CONF) \
     X(max_split_size) X(garbage_collection_threshold) X(expandable_segments) \
     X(ullage_policy) X(tight) X(torch) X(roundup_power2_divisions) \
@@ -29,5 +32,11 @@ typedef enum ul_word { UL_SNAPSHOT_WORDS(UL_WORD_NAME) UL_WORD_COUNT } ul_word;
 _Static_assert(UL_WORD_free - UL_WORD_alloc == UL_ACTION_COUNT, "a word for each action");
 
 extern const char *const ul_snapshot_words[UL_WORD_COUNT];
+
+/* Whether an annotation, which may be NULL, is PyTorch's for an optimiser's step. */
+static inline bool ul_is_optimizer_step(const char *name)
+{
+    return name && !strncmp(name, "Optimizer.step#", strlen("Optimizer.step#"));
+}
 
 #endif
