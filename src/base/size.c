@@ -119,3 +119,17 @@ ul_status ul_size_parse(const char *text, uint64_t *out)
     *out = (uint64_t)bytes;
     return UL_OK;
 }
+
+ul_count_string ul_count_text(uint64_t count)
+{
+    char digits[24];
+    int length = snprintf(digits, sizeof digits, "%" PRIu64, count);
+    ul_count_string out = {""};
+    char *at = out.text;
+    for (int i = 0; i < length; i++) {
+        if (i && (length - i) % 3 == 0)
+            *at++ = ',';
+        *at++ = digits[i];
+    }
+    return out;
+}

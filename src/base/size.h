@@ -12,6 +12,13 @@ typedef struct ul_size_string {
 /* "512 B", "1.50 GiB". */
 ul_size_string ul_size_text(uint64_t bytes);
 
+/* "10,962". */
+typedef struct ul_count_string {
+    char text[32];
+} ul_count_string;
+
+ul_count_string ul_count_text(uint64_t count);
+
 /* Reads "4096", "80GiB", "80G", "512 MiB", "1.5gb" or a GPU's name. Every unit is a power of
  * 1024, as GPU memory is sold. */
 ul_status ul_size_parse(const char *text, uint64_t *out);

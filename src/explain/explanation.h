@@ -85,8 +85,8 @@ typedef struct ul_life {
 typedef struct ul_extent {
     uint64_t address, size;
     uint32_t born, gone;
-    uint16_t stream;
-    bool expandable, is_older;
+    uint16_t stream, pool; /* The pool is 0 unless it is private. */
+    bool large, expandable, is_older;
 } ul_extent;
 
 /* The blocks in use at the moment that share a site and a role. */
@@ -94,7 +94,7 @@ typedef struct ul_holder {
     uint64_t bytes; /* As requested. */
     size_t blocks;
     uint32_t site;
-    uint32_t stack; /* Of the largest. */
+    uint32_t stack, inner; /* Of the largest; `inner` is the site in a library that it calls. */
     ul_role role;
 } ul_holder;
 
@@ -120,7 +120,7 @@ typedef struct ul_moment {
     size_t step;    /* Counted from 1; one past the last after it; 0 if there are none. */
     /* The request that failed, or that made the peak. */
     uint64_t request;
-    uint32_t site, stack;
+    uint32_t site, stack, inner;
     uint16_t stream;
 
     uint64_t reserved;
@@ -200,7 +200,7 @@ typedef struct ul_explanation {
     const char *headline; /* One short sentence. */
     const char *verdict;  /* The paragraph that follows it. */
     bool failed;          /* The job ended on an out-of-memory error. */
-    bool over_budget;
+    bool over_budget, over_capacity;
     uint64_t peak_requested, peak_reserved;
     uint64_t usable; /* What the allocator could have; 0 if it is not known. */
 
@@ -220,6 +220,7 @@ typedef struct ul_explanation {
     UL_ARRAY(ul_extent) extents; /* In no order. */
 
     UL_ARRAY(char *) strings; /* Owns the sentences. */
+    ul_status wording;        /* Not UL_OK if there was no memory for one. */
 } ul_explanation;
 
 /* The explanation refers to the snapshot. An error's message continues a sentence that begins with

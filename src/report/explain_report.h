@@ -12,4 +12,20 @@ void ul_explain_write_json(const ul_explanation *explanation, const char *name, 
 /* The same keys, but for `schema`, into an object that the caller has opened. */
 void ul_explain_write_keys(const ul_explanation *explanation, const char *name, ul_json *json);
 
+/* ---- The parts that any kind of input has: the explanation needs no snapshot. ---- */
+
+void ul_explain_put_verdict(const ul_explanation *explanation, FILE *file);
+
+/* Each begins with an empty line, or writes nothing. A first finding that the verdict ends with is
+ * left out. */
+void ul_explain_put_findings(const ul_explanation *explanation, FILE *file);
+void ul_explain_put_remedies(const ul_explanation *explanation, FILE *file);
+void ul_explain_put_notes(const ul_explanation *explanation, FILE *file);
+
+/* `cause`, `headline`, `verdict`, `findings`, `remedies` and `notes`. */
+void ul_explain_write_verdict(const ul_explanation *explanation, ul_json *json);
+
+/* `file`, `line` and `function`; all null for site 0. */
+void ul_explain_write_site(const ul_explanation *explanation, uint32_t site, ul_json *json);
+
 #endif

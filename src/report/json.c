@@ -9,12 +9,13 @@ static void put_string(FILE *file, const char *text)
     putc('"', file);
     for (size_t length; *text; text += length ? length : 1) {
         length = ul_utf8_length(text);
+        unsigned last = (unsigned char)text[length == 2]; /* Enough to tell a control character. */
         if (!length)
             fputs("\\ufffd", file);
         else if (*text == '"' || *text == '\\')
             fprintf(file, "\\%c", *text);
-        else if ((unsigned char)*text < ' ')
-            fprintf(file, "\\u%04x", (unsigned)*text);
+        else if (last < ' ' || last == 0x7f || (*text == '\xc2' && last < 0xa0))
+            fprintf(file, "\\u%04x", last);
         else
             fwrite(text, 1, length, file);
     }

@@ -1,6 +1,5 @@
 #include "report/text.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #define COLUMNS 100
@@ -23,9 +22,10 @@ size_t ul_utf8_length(const char *text)
     return valid ? length : 0;
 }
 
-void ul_put_inert(FILE *file, const char *text)
+/* Up to `end`, which is not within a character. */
+static void put_inert(FILE *file, const char *text, const char *end)
 {
-    for (size_t length; *text; text += length) {
+    for (size_t length; text < end; text += length) {
         const unsigned char *bytes = (const unsigned char *)text;
         length = ul_utf8_length(text);
         if (length && *bytes >= ' ' && *bytes != 0x7f && (*bytes != 0xc2 || bytes[1] >= 0xa0)) {
@@ -37,32 +37,40 @@ void ul_put_inert(FILE *file, const char *text)
     }
 }
 
-void ul_put_wrapped(FILE *file, const char *text)
+void ul_put_inert(FILE *file, const char *text)
 {
-    for (size_t column = 0; *text; text += strspn(text, " ")) {
-        size_t word = strcspn(text, " ");
-        if (column) {
+    put_inert(file, text, text + strlen(text));
+}
+
+/* A size stays with its unit. */
+static size_t word_length(const char *text)
+{
+    size_t length = strcspn(text, " ");
+    const char *next = text + length;
+    if (*next && next[1] && !strncmp(next + 2, "iB", 2))
+        length += 1 + strcspn(next + 1, " ");
+    return length;
+}
+
+void ul_put_hanging(FILE *file, const char *lead, const char *text)
+{
+    size_t indent = strlen(lead);
+    fputs(lead, file);
+    for (size_t column = indent; *text; text += strspn(text, " ")) {
+        size_t word = word_length(text);
+        if (column > indent) {
             bool fits = column + 1 + word <= COLUMNS;
-            putc(fits ? ' ' : '\n', file);
-            column = fits ? column + 1 : 0;
+            fprintf(file, "%c%*s", fits ? ' ' : '\n', fits ? 0 : (int)indent, "");
+            column = fits ? column + 1 : indent;
         }
-        fwrite(text, 1, word, file);
+        put_inert(file, text, text + word);
         column += word;
         text += word;
     }
     putc('\n', file);
 }
 
-ul_count_string ul_count_text(uint64_t count)
+void ul_put_wrapped(FILE *file, const char *text)
 {
-    char digits[24];
-    int length = snprintf(digits, sizeof digits, "%" PRIu64, count);
-    ul_count_string out = {""};
-    char *at = out.text;
-    for (int i = 0; i < length; i++) {
-        if (i && (length - i) % 3 == 0)
-            *at++ = ',';
-        *at++ = digits[i];
-    }
-    return out;
+    ul_put_hanging(file, "", text);
 }

@@ -12,14 +12,10 @@ size_t ul_utf8_length(const char *text);
 /* Writes text that came from outside, with control characters and stray bytes as \xNN. */
 void ul_put_inert(FILE *file, const char *text);
 
-/* Writes a paragraph of the project's own, broken at spaces to fit 100 columns. */
+/* Writes an inert paragraph, broken at spaces to fit 100 columns. */
 void ul_put_wrapped(FILE *file, const char *text);
 
-/* "10,962". */
-typedef struct ul_count_string {
-    char text[32];
-} ul_count_string;
-
-ul_count_string ul_count_text(uint64_t count);
+/* The same after `lead`, with the later lines indented as far. */
+void ul_put_hanging(FILE *file, const char *lead, const char *text);
 
 #endif

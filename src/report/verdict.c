@@ -1,0 +1,108 @@
+/* The verdict, findings, remedies and notes, as text and as JSON. */
+#include <string.h>
+
+#include "report/explain_report.h"
+#include "report/text.h"
+
+void ul_explain_put_verdict(const ul_explanation *explanation, FILE *file)
+{
+    ul_put_wrapped(file, explanation->headline);
+    putc('\n', file);
+    ul_put_wrapped(file, explanation->verdict);
+}
+
+void ul_explain_put_findings(const ul_explanation *explanation, FILE *file)
+{
+    const ul_finding *findings = explanation->findings.items;
+    size_t first = explanation->findings.count && strstr(explanation->verdict, findings->text);
+    if (first < explanation->findings.count)
+        fputs("\nAlso found\n", file);
+    for (size_t i = first; i < explanation->findings.count; i++)
+        ul_put_hanging(file, "  - ", findings[i].text);
+}
+
+void ul_explain_put_remedies(const ul_explanation *explanation, FILE *file)
+{
+    if (explanation->remedies.count)
+        fputs("\nWhat to do\n", file);
+    for (size_t i = 0; i < explanation->remedies.count; i++) {
+        const ul_remedy *remedy = &explanation->remedies.items[i];
+        char lead[32];
+        snprintf(lead, sizeof lead, "  %zu. ", i + 1);
+        ul_put_hanging(file, lead, remedy->text);
+        if (!remedy->conf)
+            continue;
+        const char *quote = strpbrk(remedy->conf, "[>") ? "'" : "";
+        fprintf(file, "         export PYTORCH_CUDA_ALLOC_CONF=%s", quote);
+        ul_put_inert(file, remedy->conf);
+        fprintf(file, "%s\n", quote);
+    }
+}
+
+void ul_explain_put_notes(const ul_explanation *explanation, FILE *file)
+{
+    if (explanation->notes.count)
+        fputs("\nNotes\n", file);
+    for (size_t i = 0; i < explanation->notes.count; i++)
+        ul_put_hanging(file, "  - ", explanation->notes.items[i]);
+}
+
+static void write_text_or_null(ul_json *json, const char *key, const char *text)
+{
+    if (text)
+        ul_json_string(json, key, text);
+    else
+        ul_json_null(json, key);
+}
+
+void ul_explain_write_site(const ul_explanation *explanation, uint32_t site, ul_json *json)
+{
+    ul_site at = site ? explanation->sites.items[site] : (ul_site){""};
+    write_text_or_null(json, "file", *at.file ? at.file : NULL);
+    ul_json_optional(json, "line", *at.file, (uint64_t)at.line);
+    write_text_or_null(json, "function", at.function);
+}
+
+static void write_findings(const ul_explanation *explanation, ul_json *json)
+{
+    ul_json_open(json, "findings", '[');
+    for (size_t i = 0; i < explanation->findings.count; i++) {
+        const ul_finding *finding = &explanation->findings.items[i];
+        ul_json_open(json, NULL, '{');
+        ul_json_string(json, "kind", finding->kind);
+        ul_json_string(json, "text", finding->text);
+        ul_json_integer(json, "bytes", (int64_t)finding->bytes);
+        ul_explain_write_site(explanation, finding->site, json);
+        ul_json_close(json, '}');
+    }
+    ul_json_close(json, ']');
+}
+
+static void write_remedies(const ul_explanation *explanation, ul_json *json)
+{
+    ul_json_open(json, "remedies", '[');
+    for (size_t i = 0; i < explanation->remedies.count; i++) {
+        const ul_remedy *remedy = &explanation->remedies.items[i];
+        ul_json_open(json, NULL, '{');
+        ul_json_string(json, "text", remedy->text);
+        write_text_or_null(json, "conf", remedy->conf);
+        ul_json_optional(json, "saved_bytes", remedy->bytes, remedy->bytes);
+        ul_json_bool(json, "replayed", remedy->is_replayed);
+        ul_explain_write_site(explanation, remedy->site, json);
+        ul_json_close(json, '}');
+    }
+    ul_json_close(json, ']');
+}
+
+void ul_explain_write_verdict(const ul_explanation *explanation, ul_json *json)
+{
+    ul_json_string(json, "cause", ul_cause_name(explanation->cause));
+    ul_json_string(json, "headline", explanation->headline);
+    ul_json_string(json, "verdict", explanation->verdict);
+    write_findings(explanation, json);
+    write_remedies(explanation, json);
+    ul_json_open(json, "notes", '[');
+    for (size_t i = 0; i < explanation->notes.count; i++)
+        ul_json_string(json, NULL, explanation->notes.items[i]);
+    ul_json_close(json, ']');
+}
