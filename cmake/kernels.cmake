@@ -19,15 +19,6 @@ function(assemble_kernels language output)
     DEPENDS ${kernel_headers} ${kernel_scripts}/assemble.cmake)
 endfunction()
 
-function(embed_text name input)
-  set(output ${kernel_folder}/${name}.c)
-  add_custom_command(OUTPUT ${output} VERBATIM
-    COMMAND ${CMAKE_COMMAND} -DNAME=${name} -DINPUT=${input} -DOUTPUT=${output}
-            -P ${kernel_scripts}/embed.cmake
-    DEPENDS ${input} ${kernel_scripts}/embed.cmake)
-  set(kernel_texts ${kernel_texts} ${output} PARENT_SCOPE)
-endfunction()
-
 # The oldest architecture that nvcc can really compile for, or nothing: it may lack a C++ compiler
 # that it accepts. The driver translates PTX for any later GPU.
 function(find_oldest_architecture out)
@@ -47,8 +38,8 @@ endfunction()
 
 assemble_kernels(opencl ${kernel_folder}/attention.cl)
 assemble_kernels(cuda ${kernel_folder}/attention.cu)
-embed_text(ul_opencl_source ${kernel_folder}/attention.cl)
-embed_text(ul_cuda_source ${kernel_folder}/attention.cu)
+embed_text(kernel_texts attention/gpu/texts.h ul_opencl_source ${kernel_folder}/attention.cl)
+embed_text(kernel_texts attention/gpu/texts.h ul_cuda_source ${kernel_folder}/attention.cu)
 
 if(ULLAGE_NVCC)
   find_oldest_architecture(ptx_architecture)
@@ -63,4 +54,4 @@ else()
   set(ptx ${kernel_folder}/none.ptx)
   file(GENERATE OUTPUT ${ptx} CONTENT "")
 endif()
-embed_text(ul_cuda_ptx ${ptx})
+embed_text(kernel_texts attention/gpu/texts.h ul_cuda_ptx ${ptx})

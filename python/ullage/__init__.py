@@ -54,6 +54,7 @@ from ullage._attention import (
 from ullage._checker import StreamMistake, check_streams, declare, declare_wait
 from ullage._core import DeviceError
 from ullage._devices import Device
+from ullage._explain import Explanation, explain
 from ullage._regions import Region
 
 __version__ = _core.version
@@ -62,6 +63,7 @@ __all__ = [
     "Device",
     "DeviceError",
     "Event",
+    "Explanation",
     "ExternalStream",
     "OutOfMemoryError",
     "Region",
@@ -82,6 +84,7 @@ __all__ = [
     "dump_snapshot",
     "empty",
     "empty_cache",
+    "explain",
     "from_dlpack",
     "from_numpy",
     "get_include",

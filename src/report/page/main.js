@@ -1,0 +1,27 @@
+// Putting the page together.
+
+// The system's theme, until the button is pressed.
+function followTheme() {
+  const button = byId("theme");
+  const setDark = (dark) => {
+    document.documentElement.dataset.theme = dark ? "dark" : "light";
+    button.ariaPressed = dark;
+  };
+  const system = matchMedia("(prefers-color-scheme: dark)");
+  system.onchange = () => setDark(system.matches);
+  system.onchange();
+  button.onclick = () => setDark(button.ariaPressed !== "true");
+}
+
+function showPage(result, about) {
+  followTheme();
+  byId("page").hidden = false;
+  fill(byId("name"), about.name);
+  document.title = inert(`${baseName(about.name)} · ullage explain`);
+  showExplanation(result, about);
+  if (result.ranks) showRanks(result, about);
+  if (result.messages) showMessages(result, about);
+  if (about.history) showExplorer(about);
+}
+
+showPage(...["result", "about"].map((id) => JSON.parse(byId(id).textContent)));

@@ -1,0 +1,2 @@
+function showRanks() {}
+function showMessages() {}
