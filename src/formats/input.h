@@ -1,6 +1,9 @@
-/* A file or standard input as a stream of bytes, gunzipped if need be. Errors do not name it. */
+/* A file or standard input as a stream of bytes, unpacked if it is gzipped or a zip archive of one
+ * file. Errors do not name it. */
 #ifndef UL_FORMATS_INPUT_H
 #define UL_FORMATS_INPUT_H
+
+#include <string.h>
 
 #include "base/error.h"
 #include "base/progress.h"
@@ -28,12 +31,18 @@ ul_status ul_input_as_text(ul_input *input);
  * at the end it is NULL. */
 ul_status ul_input_line(ul_input *input, const char **line, size_t *length);
 
-/* Passes over the rest of a gzipped stream, whose checksum is at its end. */
+/* Passes over the rest of a packed stream, whose checksum is at its end. */
 ul_status ul_input_finish(ul_input *input);
 
 static inline size_t ul_input_at_hand(const ul_input *input)
 {
     return (size_t)(input->end - input->at);
+}
+
+/* Of the bytes at hand. */
+static inline bool ul_input_begins(const ul_input *input, const char *start)
+{
+    return ul_input_at_hand(input) >= strlen(start) && !memcmp(input->at, start, strlen(start));
 }
 
 static inline uint64_t ul_input_offset(const ul_input *input)

@@ -4,7 +4,7 @@
 #define UL_FORMATS_SNAPSHOT_FILE_H
 
 #include "alloc/snapshot.h"
-#include "base/progress.h"
+#include "formats/content.h"
 
 /* No size or sum of sizes in a snapshot is above this, so adding a few cannot overflow. */
 #define UL_SNAPSHOT_MAX_BYTES (16 * UL_TIB)
@@ -12,5 +12,8 @@
 /* "-" is standard input. An error's message continues a sentence that begins with the file's
  * name. `progress` may be NULL. */
 ul_status ul_snapshot_read(const char *path, ul_progress *progress, ul_snapshot *out);
+
+/* The same, after ul_content_find(). */
+ul_status ul_snapshot_load(ul_input *input, ul_content content, ul_snapshot *out);
 
 #endif

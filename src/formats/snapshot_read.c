@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "formats/json_load.h"
 #include "formats/snapshot_events.h"
 #include "formats/snapshot_file.h"
 
@@ -203,11 +204,6 @@ static ul_status read_traces(reader *self, ul_items traces)
     return UL_OK;
 }
 
-static int compare_times(const void *left, const void *right)
-{
-    return ul_compare(*(const uint64_t *)left, *(const uint64_t *)right);
-}
-
 static ul_status read_annotations(reader *self, ul_items annotations)
 {
     for (size_t i = 0; i < annotations.count; i++) {
@@ -217,7 +213,7 @@ static ul_status read_annotations(reader *self, ul_items annotations)
             ul_is_optimizer_step(ul_value_text(&self->values, in.of[UL_WORD_name])))
             UL_TRY(UL_PUSH(self->out->step_ends_us, (int64_t)time_us));
     }
-    UL_SORT(self->out->step_ends_us, compare_times);
+    UL_SORT(self->out->step_ends_us, ul_compare_times);
     return UL_OK;
 }
 
@@ -263,7 +259,8 @@ static ul_status read_root(reader *self, ul_value root)
         (!bare.count || fields_of(self, bare.items[0]).of[UL_WORD_blocks]))
         top.of[UL_WORD_segments] = root;
     if (!ul_value_as(&self->values, top.of[UL_WORD_segments], UL_KIND_LIST))
-        return ul_fail(UL_ERR_FORMAT, "is a pickle, but no memory snapshot: it has no 'segments'");
+        return ul_fail(UL_ERR_FORMAT,
+                       "is plain data, but no memory snapshot: it has no 'segments'");
 
     UL_TRY(read_annotations(self, list_of(self, top.of[UL_WORD_external_annotations])));
     read_settings(self, top.of[UL_WORD_allocator_settings]);
@@ -275,43 +272,17 @@ static ul_status read_root(reader *self, ul_value root)
     return UL_OK;
 }
 
-/* What people mistake for a snapshot. None of these can begin a pickle of one. */
-static ul_status recognise(ul_input *input)
-{
-    static const struct {
-        const char *start, *what;
-    } KINDS[] = {
-        {"PK\3\4", "a zip archive, perhaps from torch.save()"},
-        {"{", "JSON, perhaps a profiler trace"},
-        {"[", "JSON, perhaps a profiler trace"},
-        {"<", "a web page"},
-        {"\n<", "a web page"},
-        {"version https", "a Git LFS pointer (run git lfs pull)"},
-        {"\xfd"
-         "7zXZ",
-         "compressed with xz (unpack it first)"},
-        {"BZh", "compressed with bzip2 (unpack it first)"},
-        {"\x28\xb5\x2f\xfd", "compressed with zstd (unpack it first)"},
-    };
-    UL_TRY(ul_input_fill(input, 16));
-    size_t size = ul_input_at_hand(input);
-    if (!size)
-        return ul_fail(UL_ERR_FORMAT, "is empty");
-    for (size_t i = 0; i < UL_COUNT_OF(KINDS); i++)
-        if (size >= strlen(KINDS[i].start) &&
-            !memcmp(input->at, KINDS[i].start, strlen(KINDS[i].start)))
-            return ul_fail(UL_ERR_FORMAT, "is %s, not a memory snapshot", KINDS[i].what);
-    if (!*input->at || !strchr("\x80(}]", *input->at))
-        return ul_fail(UL_ERR_FORMAT, "is not a memory snapshot: it does not begin like a pickle");
-    return UL_OK;
-}
-
-static ul_status load(reader *self, ul_input *input)
+static ul_status load(reader *self, ul_input *input, ul_content content)
 {
     ul_value root;
-    UL_TRY(recognise(input));
+    if (content == UL_CONTENT_TRACE)
+        return ul_fail(UL_ERR_FORMAT, "is JSON from a profiler, not a memory snapshot: it has no "
+                                      "segments, but ullage explain reads it");
+    if (content == UL_CONTENT_TEXT)
+        return ul_fail(UL_ERR_FORMAT, "is not a memory snapshot: it does not begin like a pickle");
     UL_TRY(ul_values_init(&self->values, ul_snapshot_words, UL_WORD_COUNT));
-    UL_TRY(ul_pickle_load(input, &self->values, ul_snapshot_digest, self, &root));
+    UL_TRY((content == UL_CONTENT_PICKLE ? ul_pickle_load : ul_json_load)(
+        input, &self->values, ul_snapshot_digest, self, &root));
     self->budget = input->end_offset;
     UL_TRY(read_root(self, root));
     memcpy(&self->out->text, &self->values.text, sizeof self->values.text);
@@ -319,15 +290,11 @@ static ul_status load(reader *self, ul_input *input)
     return UL_OK;
 }
 
-ul_status ul_snapshot_read(const char *path, ul_progress *progress, ul_snapshot *out)
+ul_status ul_snapshot_load(ul_input *input, ul_content content, ul_snapshot *out)
 {
     *out = (ul_snapshot){0};
     reader self = {.out = out};
-    ul_input input;
-    ul_status status = ul_input_open(path, progress, &input);
-    if (status == UL_OK)
-        status = load(&self, &input);
-    ul_input_close(&input);
+    ul_status status = load(&self, input, content);
     ul_values_clear(&self.values);
     free(self.records.items);
     free(self.frames.items);
@@ -339,5 +306,17 @@ ul_status ul_snapshot_read(const char *path, ul_progress *progress, ul_snapshot 
         ul_set_error("needs more memory to read than this machine has");
     if (status != UL_OK)
         ul_snapshot_clear(out);
+    return status;
+}
+
+ul_status ul_snapshot_read(const char *path, ul_progress *progress, ul_snapshot *out)
+{
+    *out = (ul_snapshot){0};
+    ul_input input;
+    ul_content content;
+    ul_status status = ul_input_open(path, progress, &input);
+    if (status == UL_OK && (status = ul_content_find(&input, &content)) == UL_OK)
+        status = ul_snapshot_load(&input, content, out);
+    ul_input_close(&input);
     return status;
 }

@@ -39,4 +39,10 @@ static inline bool ul_is_optimizer_step(const char *name)
     return name && !strncmp(name, "Optimizer.step#", strlen("Optimizer.step#"));
 }
 
+/* For qsort(), of times that are not negative. */
+static inline int ul_compare_times(const void *left, const void *right)
+{
+    return ul_compare(*(const uint64_t *)left, *(const uint64_t *)right);
+}
+
 #endif

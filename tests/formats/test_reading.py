@@ -89,7 +89,7 @@ BAD = {
     "is truncated: the pickle stops at byte 200": pickle.dumps(SMALL)[:200],
     "is truncated: its gzip data stops": gzip.compress(pickle.dumps(SMALL))[:-4],
     "is damaged": gzip.compress(pickle.dumps(SMALL))[:-8] + bytes(8),
-    "a zip archive": b"PK\3\4" + bytes(30),
+    "a zip archive with no file": b"PK\3\4" + bytes(60),
     "is JSON": b'{"traceEvents": []}',
     "a Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\n",
     "does not begin like a pickle": b"Traceback (most recent call last):\n",
