@@ -285,8 +285,7 @@ static ul_status load(reader *self, ul_input *input, ul_content content)
         input, &self->values, ul_snapshot_digest, self, &root));
     self->budget = input->end_offset;
     UL_TRY(read_root(self, root));
-    memcpy(&self->out->text, &self->values.text, sizeof self->values.text);
-    self->values.text.items = NULL;
+    ul_values_move_text(&self->values, &self->out->text);
     return UL_OK;
 }
 

@@ -38,14 +38,6 @@ static int compare_changes(const void *left, const void *right)
     return compare_moments(a->thread, a->time_ns, b->thread, b->time_ns);
 }
 
-static ul_status keep_text(sweeper *self, const char *text, const char *end, size_t *offset)
-{
-    ul_value value;
-    UL_TRY(ul_values_string(&self->names, text, (size_t)(end - text), &value));
-    *offset = self->names.strings.items[ul_value_payload(value)];
-    return UL_OK;
-}
-
 /* A Python frame is "train.py(12): step". Anything else is a name alone. */
 static ul_status add_frame(sweeper *self, const char *text, const char *end, bool may_be_python)
 {
@@ -58,8 +50,8 @@ static ul_status add_frame(sweeper *self, const char *text, const char *end, boo
         file_end = open;
         name = close + 3;
     }
-    UL_TRY(keep_text(self, text, file_end, &frame.file));
-    UL_TRY(keep_text(self, name, end, &frame.name));
+    UL_TRY(ul_values_text(&self->names, text, (size_t)(file_end - text), &frame.file));
+    UL_TRY(ul_values_text(&self->names, name, (size_t)(end - name), &frame.name));
     return UL_PUSH(self->trace->out->frames, frame);
 }
 
@@ -134,8 +126,7 @@ static ul_status sweep(sweeper *self)
             UL_TRY(add_stack(self));
         change->stack = (uint32_t)(known ? *known : trace->out->stacks.count);
     }
-    memcpy(&trace->out->text, &self->names.text, sizeof self->names.text);
-    self->names.text.items = NULL;
+    ul_values_move_text(&self->names, &trace->out->text);
     return UL_OK;
 }
 

@@ -60,6 +60,20 @@ ul_status ul_values_string(ul_values *values, const void *bytes, size_t length, 
     return UL_PUSH(values->text, '\0');
 }
 
+ul_status ul_values_text(ul_values *values, const char *text, size_t length, size_t *offset)
+{
+    ul_value value;
+    UL_TRY(ul_values_string(values, text, length, &value));
+    *offset = values->strings.items[ul_value_payload(value)];
+    return UL_OK;
+}
+
+void ul_values_move_text(ul_values *values, void *array)
+{
+    memcpy(array, &values->text, sizeof values->text);
+    values->text.items = NULL;
+}
+
 ul_status ul_values_box(ul_values *values, ul_tag tag, uint64_t bits, ul_value *out)
 {
     *out = ul_value_make(tag, values->boxes.count);

@@ -55,6 +55,11 @@ ul_status ul_values_init(ul_values *values, const char *const *vocabulary, size_
 void ul_values_clear(ul_values *values);
 
 ul_status ul_values_string(ul_values *values, const void *bytes, size_t length, ul_value *out);
+/* The same, giving the string's offset into the text. */
+ul_status ul_values_text(ul_values *values, const char *text, size_t length, size_t *offset);
+/* Hands the text over to a UL_ARRAY(char). The strings are then of no use. */
+void ul_values_move_text(ul_values *values, void *array);
+
 ul_status ul_values_box(ul_values *values, ul_tag tag, uint64_t bits, ul_value *out);
 ul_status ul_values_float(ul_values *values, double number, ul_value *out);
 
