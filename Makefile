@@ -27,7 +27,7 @@ all:
 demo: all
 	@echo
 	@echo "A simulated job: PyTorch's real allocator and GPT-2's code, on a stand-in for the GPU."
-	$(BUILD)/ullage replay examples/oom-fragmentation.pickle.gz
+	$(BUILD)/ullage explain examples/oom-fragmentation.pickle.gz || test $$? = 1
 
 test-c:
 	@scripts/setup build test

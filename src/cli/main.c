@@ -10,6 +10,7 @@ static const struct {
     int (*run)(int argc, char **argv);
 } COMMANDS[] = {
     {"devices", "which devices are here, and how full they are", cli_devices},
+    {"explain", "why a job ran out of memory, and what makes it fit", cli_explain},
     {"replay", "what a recorded job costs under a policy, setting or capacity", cli_replay},
 };
 

@@ -1,7 +1,16 @@
 #include <getopt.h>
 #include <string.h>
 
+#include "base/size.h"
 #include "cli/cli.h"
+#include "explain/replay.h"
+#include "ullage/backend.h"
+
+const char CLI_HOW_TO_RECORD[] =
+    "To record a history, run this in the job:\n"
+    "    torch.cuda.memory._record_memory_history()      # before the model is built\n"
+    "    ...\n"
+    "    torch.cuda.memory._dump_snapshot(\"job.pickle\")  # at the end, or where it fails\n";
 
 ul_status cli_check_option(int option, char **argv)
 {
@@ -14,4 +23,23 @@ ul_status cli_check_option(int option, char **argv)
                        "'-%c' is not an option of %s: its options begin with --", optopt, argv[0]);
     return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%s' is not an option of %s", argv[optind - 1],
                    argv[0]);
+}
+
+ul_status cli_read_capacity(const char *text, uint64_t *out)
+{
+    UL_TRY(ul_size_parse(text, out));
+    if (*out < UL_PAGE_SIZE || *out > UL_UNBOUNDED_CAPACITY)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT,
+                       "'%s' is %s, but a capacity is from 2 MiB to 16 TiB; write it like 24GiB",
+                       text, ul_size_text(*out).text);
+    return UL_OK;
+}
+
+ul_status cli_read_device(const char *text, uint32_t *out)
+{
+    size_t digits = strspn(text, "0123456789");
+    if (!digits || digits > 9 || text[digits])
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%s' is not a device's number", text);
+    *out = (uint32_t)strtoul(text, NULL, 10);
+    return UL_OK;
 }

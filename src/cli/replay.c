@@ -2,11 +2,9 @@
 #include <string.h>
 
 #include "alloc/policy.h"
-#include "base/size.h"
 #include "cli/cli.h"
 #include "formats/snapshot_file.h"
 #include "report/replay_report.h"
-#include "ullage/backend.h"
 #include "ullage/checker.h"
 
 static const char HELP[] =
@@ -28,12 +26,6 @@ static const char HELP[] =
     "  ullage replay job.pickle\n"
     "  ullage replay job.pickle --policy torch --conf expandable_segments:True --capacity 23GiB\n";
 
-static const char HOW_TO_RECORD[] =
-    "To record a history, run this in the job:\n"
-    "    torch.cuda.memory._record_memory_history()      # before the model is built\n"
-    "    ...\n"
-    "    torch.cuda.memory._dump_snapshot(\"job.pickle\")  # at the end, or where it fails\n";
-
 typedef struct request {
     const char *path;
     const char *conf; /* NULL for the recorded settings. */
@@ -41,25 +33,6 @@ typedef struct request {
     uint32_t device;
     bool one_policy, json, help;
 } request;
-
-static ul_status read_capacity(const char *text, uint64_t *out)
-{
-    UL_TRY(ul_size_parse(text, out));
-    if (*out < UL_PAGE_SIZE || *out > UL_UNBOUNDED_CAPACITY)
-        return ul_fail(UL_ERR_INVALID_ARGUMENT,
-                       "'%s' is %s, but a capacity is from 2 MiB to 16 TiB; write it like 24GiB",
-                       text, ul_size_text(*out).text);
-    return UL_OK;
-}
-
-static ul_status read_device(const char *text, uint32_t *out)
-{
-    size_t digits = strspn(text, "0123456789");
-    if (!digits || digits > 9 || text[digits])
-        return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%s' is not a device's number", text);
-    *out = (uint32_t)strtoul(text, NULL, 10);
-    return UL_OK;
-}
 
 static ul_status read_value(request *self, int option, const char *value)
 {
@@ -72,9 +45,9 @@ static ul_status read_value(request *self, int option, const char *value)
         self->options.settings = ul_settings_default();
         return ul_settings_apply(&self->options.settings, value);
     case 'c':
-        return read_capacity(value, &self->options.capacity);
+        return cli_read_capacity(value, &self->options.capacity);
     default:
-        return read_device(value, &self->device);
+        return cli_read_device(value, &self->device);
     }
 }
 
@@ -154,7 +127,7 @@ int cli_replay(int argc, char **argv)
     int result = status == UL_OK ? replay_and_print(&self, &timeline)
                                  : cli_complain("%s %s", name_of(&self), ul_last_error());
     if (status == UL_ERR_FORMAT)
-        fputs(HOW_TO_RECORD, stderr);
+        fputs(CLI_HOW_TO_RECORD, stderr);
     ul_timeline_clear(&timeline);
     ul_snapshot_clear(&snapshot);
     return result;

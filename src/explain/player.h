@@ -11,6 +11,7 @@ typedef struct ul_player {
     bool recorded_rules; /* The policy and settings are the recorded ones. */
     bool as_recorded;    /* And so is the device. */
     bool squeezed;
+    size_t allocations;
 
     ul_device *device;
     ul_allocator *allocator;

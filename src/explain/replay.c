@@ -30,6 +30,10 @@ static ul_status play_alloc(ul_player *self, const ul_record *record, const ul_c
     if (*pointer)
         UL_TRY(ul_player_free(self, cue->block, record->stream, 0));
     UL_TRY(ul_player_alloc(self, record->size, record->stream, cue->extra, pointer));
+    uint64_t *sizes = self->result->options.block_sizes;
+    if (sizes && *pointer)
+        sizes[self->allocations] = ul_allocator_find(self->allocator, (uintptr_t)*pointer)->size;
+    self->allocations++;
     if (!self->recorded_rules || !*pointer)
         return UL_OK;
 
@@ -52,6 +56,15 @@ static bool is_replayed(const ul_player *self, const ul_record *record, const ul
                ul_excess(capacity, ul_allocator_current(self->allocator, UL_ACTIVE_BYTES));
 }
 
+/* The counters are taken first, as the flush is none of the job's doing. */
+static ul_status measure_failure(ul_player *self)
+{
+    UL_TRY(ul_get_stats(self->allocator, &self->result->stats));
+    UL_TRY(ul_empty_cache(self->allocator));
+    self->result->held_at_failure = ul_reserved_bytes(self->allocator);
+    return UL_OK;
+}
+
 static ul_status play_oom(ul_player *self, const ul_record *record, const ul_cue *cue, size_t event)
 {
     void *pointer;
@@ -59,6 +72,8 @@ static ul_status play_oom(ul_player *self, const ul_record *record, const ul_cue
     ul_status status = ul_player_alloc(self, record->size, record->stream, 0, &pointer);
     squeeze(self, 0);
     note_agreement(self, event, status != UL_OK);
+    if (status == UL_OK && cue->extra && self->result->options.until_failure)
+        return measure_failure(self);
     if (status == UL_OK)
         return ul_free(self->allocator, pointer, NULL);
     return status == UL_ERR_NO_DEVICE_MEMORY && !cue->extra ? UL_OK : status;
@@ -113,7 +128,8 @@ static ul_status play_history(ul_player *self, const char *task)
         if (event % EVENTS_PER_REPORT == 0 && result->options.progress)
             result->options.progress(task, event, device->records.count);
         ul_status status = play_event(self, event);
-        if (result->options.until_divergence && result->placements.first_divergence != SIZE_MAX)
+        if (result->held_at_failure ||
+            (result->options.until_divergence && result->placements.first_divergence != SIZE_MAX))
             break;
         if (status == UL_OK)
             continue;
@@ -164,7 +180,7 @@ static ul_status replay_once(const ul_timeline *timeline, const ul_replay_option
     else if (status == UL_OK)
         status = play_history(&player, task);
     if (status == UL_OK || status == UL_ERR_NO_DEVICE_MEMORY) {
-        status = ul_get_stats(player.allocator, &out->stats);
+        status = out->held_at_failure ? UL_OK : ul_get_stats(player.allocator, &out->stats);
         out->driver_calls = player.allocator->driver_calls;
     }
     ul_player_close(&player);

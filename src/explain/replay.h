@@ -14,6 +14,8 @@ typedef struct ul_replay_options {
     uint64_t capacity; /* 0 for the timeline's. */
     bool find_min_capacity;
     bool until_divergence; /* Stop there. */
+    bool until_failure;    /* Stop after the request that ended the job, if it fits. */
+    uint64_t *block_sizes; /* If not NULL, receives that of each allocation in turn. */
     ul_progress *progress;
 } ul_replay_options;
 
@@ -42,6 +44,7 @@ typedef struct ul_replay_result {
     ul_stats stats;
     uint64_t driver_calls;
     ul_placements placements; /* Only under the recorded policy and settings. */
+    uint64_t held_at_failure; /* With `until_failure`: what a flush then leaves reserved. */
     uint64_t min_capacity;    /* 0 if it was not asked for, or there is none. */
 } ul_replay_result;
 

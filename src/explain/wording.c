@@ -7,6 +7,8 @@
 
 #define LONGEST_PATH 44
 
+static const ul_site NO_SITE = {"", "", 0};
+
 static void note_status(ul_explanation *self, ul_status status)
 {
     if (status != UL_OK)
@@ -38,14 +40,19 @@ static const char *end_of_path(const char *path)
     return path;
 }
 
+ul_site_string ul_site_text(const ul_site *site)
+{
+    ul_site_string out = {"no stack"};
+    if (*site->file)
+        snprintf(out.text, sizeof out.text, "%.200s:%" PRId64, end_of_path(site->file), site->line);
+    else if (*site->function)
+        snprintf(out.text, sizeof out.text, "%s", site->function);
+    return out;
+}
+
 const char *ul_say_site(ul_explanation *self, uint32_t site)
 {
-    if (!site)
-        return "no stack";
-    const ul_site *at = &self->sites.items[site];
-    if (!*at->file)
-        return ul_say(self, "%.200s", at->function);
-    return ul_say(self, "%.200s:%" PRId64, end_of_path(at->file), at->line);
+    return ul_say(self, "%s", ul_site_text(site ? &self->sites.items[site] : &NO_SITE).text);
 }
 
 const char *ul_say_at(ul_explanation *self, const char *before, uint32_t site)
@@ -75,7 +82,7 @@ void ul_add_note(ul_explanation *self, const char *note)
 
 uint32_t ul_add_site(ul_explanation *self, ul_site site)
 {
-    ul_status status = self->sites.count ? UL_OK : UL_PUSH(self->sites, (ul_site){"", "", 0});
+    ul_status status = self->sites.count ? UL_OK : UL_PUSH(self->sites, NO_SITE);
     if (status == UL_OK)
         status = UL_PUSH(self->sites, site);
     note_status(self, status);

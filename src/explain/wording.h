@@ -13,6 +13,11 @@
 const char *ul_say(ul_explanation *self, const char *format, ...) UL_PRINTF(2, 3);
 
 /* "train.py:23", with no more of a long path than its end. */
+typedef struct ul_site_string {
+    char text[224];
+} ul_site_string;
+
+ul_site_string ul_site_text(const ul_site *site);
 const char *ul_say_site(ul_explanation *self, uint32_t site);
 
 /* `before` and the site, such as " at train.py:23"; nothing for site 0. */

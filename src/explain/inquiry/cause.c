@@ -1,0 +1,144 @@
+/* Which of the things that were found is the cause. docs/explain.md gives the rules in this order.
+ */
+#include "alloc/torch/torch.h"
+#include "explain/inquiry/inquiry.h"
+
+/* A driver refuses a request that would leave it next to nothing. */
+#define DRIVER_MARGIN (64 * UL_MIB)
+/* A context, with the kernels and buffers of cuBLAS, cuDNN and NCCL. */
+#define USUAL_OUTSIDE (2 * UL_GIB)
+
+uint64_t ul_deficit(const ul_inquiry *self)
+{
+    const ul_moment *moment = &self->out->moment;
+    uint64_t request = moment->kind == UL_MOMENT_FAILURE ? moment->request : 0;
+    return ul_excess(moment->parts[UL_PART_IN_USE] + request, self->out->usable);
+}
+
+uint64_t ul_taken_outside(const ul_inquiry *self)
+{
+    const ul_moment *moment = &self->out->moment;
+    if (moment->knows_outside)
+        return moment->parts[UL_PART_OUTSIDE];
+    uint64_t reserved = self->timeline.start_reserved, most = reserved;
+    for (uint32_t event = 0; moment->knows_free && event < moment->event; event++)
+        most = ul_max(most, reserved += (uint64_t)ul_reserved_change(&self->records[event]));
+    return ul_excess(most, self->out->usable);
+}
+
+static bool is_leak(const ul_inquiry *self)
+{
+    const ul_explanation *out = self->out;
+    uint64_t excess = ul_excess(out->growth.bytes, out->growth.per_step);
+    if (!out->growth.is_leak)
+        return false;
+    if (out->moment.kind != UL_MOMENT_FAILURE)
+        return out->growth.per_step >= ul_max(UL_MIB, out->peak_requested / 1000) ||
+               excess >= out->peak_requested / 20;
+    uint64_t lack = ul_max(ul_deficit(self), 1), reserved = out->moment.reserved;
+    return (excess >= lack && excess >= reserved / 20) ||
+           (excess >= out->moment.request && excess >= reserved / 100) || excess >= reserved / 2;
+}
+
+static bool is_limit(const ul_inquiry *self)
+{
+    const ul_moment *moment = &self->out->moment;
+    bool has_fraction = self->out->snapshot->settings.memory_fraction < 1;
+    return moment->parts[UL_PART_FREE] >=
+           ul_torch_segment_size(moment->request) + (has_fraction ? 0 : DRIVER_MARGIN);
+}
+
+static bool is_outside(const ul_inquiry *self)
+{
+    uint64_t taken = ul_taken_outside(self), device = self->out->usable + taken;
+    uint64_t usual = self->out->moment.knows_outside ? ul_min(USUAL_OUTSIDE, device / 8) : 0;
+    return taken >= ul_max(device / 10, usual + ul_max(ul_deficit(self), usual / 2));
+}
+
+/* One block that takes a quarter of the device, or a few that take half. */
+static bool is_large(ul_inquiry *self)
+{
+    const ul_moment *moment = &self->out->moment;
+    uint64_t eighth = self->out->usable / 8, largest = moment->request;
+    uint64_t sum = moment->request >= eighth ? moment->request : 0;
+    size_t count = sum != 0;
+    if (moment->request >= 2 * eighth)
+        return true;
+    for (size_t i = 0; i < self->out->lives.count; i++) {
+        const ul_life *life = &self->out->lives.items[i];
+        bool is_passing = life->role == UL_ROLE_ACTIVATIONS || life->role == UL_ROLE_TEMPORARIES ||
+                          life->role == UL_ROLE_KEPT || life->role == UL_ROLE_WORKSPACES;
+        if (!is_passing || life->requested < eighth || !ul_is_in_use(life, moment->event))
+            continue;
+        sum += life->requested;
+        count++;
+        self->giant = life->size > largest + UL_PAGE_SIZE ? i : self->giant;
+        largest = ul_max(largest, life->requested);
+    }
+    return count <= 4 && (sum >= 4 * eighth || largest >= 3 * eighth);
+}
+
+/* Any full device has a little in its cache. That is to blame only if it is more than a little, and
+ * if the rest of the step is not known to need more than the device has. */
+static ul_cause blame_cache(const ul_inquiry *self)
+{
+    const ul_explanation *out = self->out;
+    const uint64_t *parts = out->moment.parts;
+    uint64_t wasted = out->moment.reserved - parts[UL_PART_IN_USE];
+    uint64_t foreign = self->other_stream + self->other_pool + parts[UL_PART_WAITING];
+    bool is_vast = wasted >= out->usable / 4;
+    if (ul_deficit(self) || wasted < out->usable / 32 ||
+        (self->step_need > out->usable && !is_vast))
+        return UL_CAUSE_NONE;
+    return foreign > wasted / 2 ? UL_CAUSE_STREAM_CACHE : UL_CAUSE_FRAGMENTATION;
+}
+
+static ul_cause cause_of_failure(ul_inquiry *self)
+{
+    const ul_explanation *out = self->out;
+    if (!out->moment.reserved && !out->moment.knows_free)
+        return UL_CAUSE_UNKNOWN;
+    if (is_leak(self))
+        return UL_CAUSE_LEAK;
+    if (is_limit(self))
+        return UL_CAUSE_LIMIT;
+    if (is_outside(self))
+        return UL_CAUSE_OUTSIDE_ALLOCATOR;
+    if (self->unused.bytes >= ul_max(ul_deficit(self), out->usable / 5))
+        return UL_CAUSE_UNUSED_ACTIVATIONS;
+    if (blame_cache(self) != UL_CAUSE_NONE)
+        return blame_cache(self);
+    return is_large(self) ? UL_CAUSE_LARGE_ALLOCATION : UL_CAUSE_SHORTAGE;
+}
+
+static bool is_over_capacity(const ul_inquiry *self)
+{
+    const ul_explanation *out = self->out;
+    if (!out->options.capacity || out->moment.kind == UL_MOMENT_FAILURE)
+        return false;
+    if (out->trials.count)
+        return !out->trials.items->fits;
+    return out->peak_requested > out->options.capacity;
+}
+
+void ul_decide_cause(ul_inquiry *self)
+{
+    ul_explanation *out = self->out;
+    out->over_budget = out->options.budget && ul_budgeted_peak(self) > out->options.budget;
+    out->over_capacity = is_over_capacity(self);
+    if (out->moment.kind == UL_MOMENT_FAILURE)
+        out->cause = cause_of_failure(self);
+    else if (is_leak(self))
+        out->cause = UL_CAUSE_LEAK;
+    else if (out->over_capacity)
+        out->cause = ul_deficit(self) ? UL_CAUSE_SHORTAGE : UL_CAUSE_FRAGMENTATION;
+    else
+        out->cause = self->events ? UL_CAUSE_NONE : UL_CAUSE_UNKNOWN;
+}
+
+uint64_t ul_budgeted_peak(const ul_inquiry *self)
+{
+    const ul_explanation *out = self->out;
+    uint64_t wanted = out->failed ? out->moment.parts[UL_PART_IN_USE] + out->moment.request : 0;
+    return ul_max(ul_max(out->peak_reserved, out->peak_requested), wanted);
+}

@@ -1,0 +1,100 @@
+/* What the figures rest on, and what they do not show. */
+#include "explain/inquiry/inquiry.h"
+
+static void note_source(ul_inquiry *self)
+{
+    ul_explanation *out = self->out;
+    if (out->snapshot->origin != UL_ORIGIN_ALLOCATOR)
+        ul_add_note(out,
+                    "A profiler's trace has no segments, so fragmentation cannot be seen and no "
+                    "setting is tried. Its line numbers are those at which functions begin.");
+    else if (!self->events)
+        ul_add_note(out,
+                    "For a cause and for remedies, call torch.cuda.memory._record_memory_history() "
+                    "before the model is built, and dump again.");
+    else if (!self->has_layout)
+        ul_add_note(out,
+                    "The file's segments contradict its events, so the cache is not broken down "
+                    "and no setting is tried.");
+    if (out->snapshot->origin == UL_ORIGIN_HOST_TRACE)
+        ul_add_note(out, "The trace has no device memory. These figures are of the host's.");
+    if (self->events && !self->has_stacks)
+        ul_add_note(out,
+                    "The history has no stacks, so roles are guessed from lifetimes and sizes. "
+                    "Record with context=\"all\" to see source lines.");
+    if (out->snapshot->devices.count > 1 && out->options.device == UL_BUSIEST_DEVICE)
+        ul_add_note(out, ul_say(out, "The file has %zu devices. Choose another with --device.",
+                                out->snapshot->devices.count));
+}
+
+static void note_history(ul_inquiry *self)
+{
+    ul_explanation *out = self->out;
+    const ul_placements *placements = &self->baseline.placements;
+    if (self->events && !ul_timeline_is_whole(&self->timeline))
+        ul_add_note(
+            out,
+            ul_say(out,
+                   "The history starts mid-run, with %s in use. Steps are counted from there, and "
+                   "earlier peaks are not in it.%s",
+                   UL_SIZE(self->timeline.start_requested),
+                   out->trials.count
+                       ? " Other settings start without the gaps that the job had left, so "
+                         "their figures are estimates."
+                       : ""));
+    if (placements->checked && placements->first_divergence != SIZE_MAX)
+        ul_add_note(out,
+                    ul_say(out,
+                           "A replay by PyTorch's rules diverges from the recording at event %s, "
+                           "so rounding and the what-if figures are estimates.",
+                           ul_count_text(placements->first_divergence).text));
+    size_t caught = self->timeline.ooms - out->failed;
+    if (caught)
+        ul_add_note(
+            out,
+            ul_say(out,
+                   "The job went on after %s, the largest for %s. Replays do without those blocks.",
+                   ul_say_count(out, caught, "failed request"),
+                   UL_SIZE(self->timeline.largest_survived)));
+}
+
+static void note_capacity(ul_inquiry *self)
+{
+    ul_explanation *out = self->out;
+    const ul_moment *moment = &out->moment;
+    if (moment->kind != UL_MOMENT_FAILURE && self->device_size)
+        ul_add_note(out,
+                    "The whole capacity is taken to be PyTorch's. On a real GPU the CUDA context "
+                    "takes some hundreds of MiB of it.");
+    else if (moment->kind != UL_MOMENT_FAILURE && out->trials.count && self->timeline.capacity)
+        ul_add_note(out, ul_say(out,
+                                "The device was full at times, so replays are held to %s. Give "
+                                "--capacity if you know what PyTorch could have.",
+                                UL_SIZE(self->timeline.capacity)));
+    else if (moment->kind != UL_MOMENT_FAILURE)
+        return;
+    else if (!moment->knows_free)
+        ul_add_note(
+            out, "The file does not say what the device had free, which is taken to be nothing.");
+    else if (!self->device_size && out->cause != UL_CAUSE_LIMIT)
+        ul_add_note(
+            out,
+            ul_say(out,
+                   "PyTorch could have %s. If the GPU is much larger, something else holds the "
+                   "rest: give its size as --capacity.",
+                   UL_SIZE(out->usable)));
+    else if (self->device_size && !moment->knows_outside)
+        ul_add_note(
+            out,
+            ul_say(
+                out,
+                "The job had %s, which is more than --capacity. Only the replays are held to that.",
+                UL_SIZE(out->usable)));
+}
+
+void ul_word_notes(ul_inquiry *self)
+{
+    note_source(self);
+    note_history(self);
+    note_capacity(self);
+}
