@@ -160,6 +160,7 @@ typedef struct ul_finding {
     const char *text;
     uint64_t bytes;
     uint32_t site;
+    bool is_evidence; /* It repeats a figure of the moment. These come last. */
 } ul_finding;
 
 typedef struct ul_remedy {

@@ -17,11 +17,11 @@ static const char *const CAUSES[UL_CAUSE_COUNT] = {"none",
                                                    "unknown"};
 
 static const words ROLES[UL_ROLE_COUNT] = {
-    {"unknown", "unknown"},         {"parameters", "parameters"},
-    {"gradients", "gradients"},     {"optimizer_state", "optimizer state"},
-    {"activations", "activations"}, {"workspaces", "library workspaces"},
-    {"temporaries", "temporaries"}, {"kv_cache", "KV cache"},
-    {"kept", "other kept tensors"}};
+    {"unknown", "unidentified blocks"}, {"parameters", "parameters"},
+    {"gradients", "gradients"},         {"optimizer_state", "optimizer state"},
+    {"activations", "activations"},     {"workspaces", "library workspaces"},
+    {"temporaries", "temporaries"},     {"kv_cache", "KV cache"},
+    {"kept", "long-lived tensors"}};
 
 static const words PARTS[UL_PART_COUNT] = {{"in_use", "in use"},
                                            {"rounding", "rounding"},

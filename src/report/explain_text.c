@@ -18,7 +18,7 @@ static void put_parts(const ul_moment *moment, FILE *file)
     static const char *const WHEN[] = {"failure", "peak", "dump"};
     uint64_t whole =
         moment->reserved + moment->parts[UL_PART_OUTSIDE] + moment->parts[UL_PART_FREE];
-    fprintf(file, "\nWhere the %s were at the %s\n", UL_SIZE(whole), WHEN[moment->kind]);
+    fprintf(file, "\nWhere the memory was at the %s (%s)\n", WHEN[moment->kind], UL_SIZE(whole));
     for (ul_part part = 0; part < UL_PART_COUNT; part++) {
         if (!moment->parts[part] && part != UL_PART_IN_USE)
             continue;
@@ -35,6 +35,17 @@ static void put_site(const ul_site *site, FILE *file)
         snprintf(function, sizeof function, " in %s", site->function);
         ul_put_inert(file, function);
     }
+}
+
+/* Only where the lines that are shown leave much out. */
+static void put_roles(const ul_moment *moment, FILE *file)
+{
+    char text[512] = "";
+    for (ul_role role = 0; role < UL_ROLE_COUNT; role++)
+        if (moment->roles[role] > moment->parts[UL_PART_IN_USE] / 100)
+            snprintf(text + strlen(text), sizeof text - strlen(text), "%s%s %s", *text ? ", " : "",
+                     ul_role_label(role), UL_SIZE(moment->roles[role]));
+    ul_put_hanging(file, "  By role: ", text);
 }
 
 static void put_holders(const ul_explanation *explanation, FILE *file)
@@ -59,6 +70,8 @@ static void put_holders(const ul_explanation *explanation, FILE *file)
         put_bytes(file, rest, in_use);
         fputs("others\n", file);
     }
+    if (rest > in_use / 20)
+        put_roles(moment, file);
 }
 
 static void put_trial(const ul_explanation *explanation, const ul_trial *trial, FILE *file)
@@ -104,8 +117,8 @@ static void put_trials(const ul_explanation *explanation, FILE *file)
     if (!explanation->trials.count)
         return;
     char title[96];
-    snprintf(title, sizeof title, "What if (the best of %zu replays%s)", explanation->trials.count,
-             explanation->failed ? ", up to the failure" : "");
+    snprintf(title, sizeof title, "What if (%zu replays%s)", explanation->trials.count,
+             explanation->failed ? ", up to the failed request" : "");
     fprintf(file, "\n%-55s %4s %14s %13s %8s\n", title, "fits", "peak reserved", "saved",
             "flushes");
     for (size_t i = 0; i < explanation->trials.count; i++)

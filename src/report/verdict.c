@@ -15,9 +15,12 @@ void ul_explain_put_findings(const ul_explanation *explanation, FILE *file)
 {
     const ul_finding *findings = explanation->findings.items;
     size_t first = explanation->findings.count && strstr(explanation->verdict, findings->text);
-    if (first < explanation->findings.count)
+    size_t end = first;
+    while (end < explanation->findings.count && !findings[end].is_evidence)
+        end++;
+    if (first < end)
         fputs("\nAlso found\n", file);
-    for (size_t i = first; i < explanation->findings.count; i++)
+    for (size_t i = first; i < end; i++)
         ul_put_hanging(file, "  - ", findings[i].text);
 }
 

@@ -3,6 +3,8 @@
 
 #include "explain/inquiry/inquiry.h"
 
+#define MOST_HOLDERS 3
+
 bool ul_matters(const ul_inquiry *self, uint64_t bytes)
 {
     return bytes >= ul_max(self->out->moment.reserved / 20, 8 * UL_MIB);
@@ -71,14 +73,15 @@ static void find_waste(ul_inquiry *self)
 {
     ul_explanation *out = self->out;
     const uint64_t *parts = out->moment.parts;
-    if (self->has_layout &&
-        ul_matters(self, ul_max(parts[UL_PART_SPLIT], parts[UL_PART_ROUNDING]) / 2))
+    bool is_split = self->has_layout &&
+                    ul_matters(self, ul_max(parts[UL_PART_SPLIT], parts[UL_PART_ROUNDING]) / 2);
+    if (is_split)
         add_unless_cause(self, ul_split_finding(self));
     if (ul_matters(self, ul_max(self->other_stream + self->other_pool, parts[UL_PART_WAITING])))
         add_unless_cause(self, ul_stream_finding(self));
     uint64_t spare = ul_excess(out->peak_reserved, out->peak_requested);
     if (out->moment.kind == UL_MOMENT_PEAK && ul_matters(self, spare) &&
-        spare > out->peak_reserved / 5)
+        spare > out->peak_reserved / 5 && !is_split)
         ul_add_finding(
             out,
             (ul_finding){"cache",
@@ -98,22 +101,42 @@ static void find_stalls(ul_inquiry *self)
     size_t steady = ul_excess(out->steps.count, 2);
     const char *text = "";
     if (survived)
-        text = ul_say(out, "The device was full, and the whole cache was flushed to go on, %s. ",
-                      ul_say_count(out, survived, "time"));
+        text = ul_say(out, "; %s of the whole cache, to make room",
+                      survived == 1 ? "1 flush"
+                                    : ul_say(out, "%s flushes", ul_count_text(survived).text));
     if (stalls->empty_caches > ul_max(1, steady / 2))
-        text = ul_say(out, "%sThe job called empty_cache() %s. ", text,
-                      ul_say_count(out, stalls->empty_caches, "time"));
-    bool churns = steady >= 2 && stalls->steady_allocs >= steady && out->cause != UL_CAUSE_LEAK;
-    if (*text || churns)
+        text = ul_say(out, "%s; %s of empty_cache()", text,
+                      ul_say_count(out, stalls->empty_caches, "call"));
+    if (steady >= 2 && stalls->steady_allocs >= steady && out->cause != UL_CAUSE_LEAK)
+        text = ul_say(out, "%s; %s and %s after the second step", text,
+                      ul_say_count(out, stalls->steady_allocs, "device allocation"),
+                      ul_say_count(out, stalls->steady_frees, "free"));
+    if (*text)
         ul_add_finding(
-            out,
-            (ul_finding){"stalls",
-                         ul_say(out,
-                                "%sAfter the second step there were %s and %s, and each stalls the "
-                                "job (num_sync_all_streams is %s).",
-                                text, ul_say_count(out, stalls->steady_allocs, "device allocation"),
-                                ul_say_count(out, stalls->steady_frees, "free"),
-                                ul_count_text(stalls->sync_all_streams).text)});
+            out, (ul_finding){"stalls",
+                              ul_say(out, "The job stalled for%s (num_sync_all_streams is %s).",
+                                     text + 1, ul_count_text(stalls->sync_all_streams).text)});
+}
+
+/* For a reader who has only the findings. */
+static void repeat_evidence(ul_inquiry *self)
+{
+    ul_explanation *out = self->out;
+    const ul_moment *moment = &out->moment;
+    if (moment->kind == UL_MOMENT_FAILURE)
+        ul_add_finding(out, (ul_finding){"request",
+                                         ul_say(out, "The request that failed was for %s%s.",
+                                                UL_SIZE(moment->request),
+                                                ul_say_at(out, ", at ", moment->site)),
+                                         moment->request, moment->site, true});
+    for (size_t i = 0; i < ul_min(moment->holders.count, MOST_HOLDERS); i++) {
+        const ul_holder *holder = &moment->holders.items[i];
+        ul_add_finding(out, (ul_finding){"holder",
+                                         ul_say(out, "%s of %s%s.", UL_SIZE(holder->bytes),
+                                                ul_role_label(holder->role),
+                                                ul_say_at(out, " from ", holder->site)),
+                                         holder->bytes, holder->site, true});
+    }
 }
 
 static int compare_findings(const void *left, const void *right)
@@ -135,4 +158,5 @@ void ul_word_findings(ul_inquiry *self)
     if (out->findings.count > first)
         qsort(out->findings.items + first, out->findings.count - first, sizeof(ul_finding),
               compare_findings);
+    repeat_evidence(self);
 }

@@ -124,18 +124,18 @@ static void find_levels(ul_inquiry *self)
 
 static void look_for_stacks(ul_inquiry *self)
 {
+    bool is_snapshot = self->out->snapshot->origin == UL_ORIGIN_ALLOCATOR;
     for (uint32_t event = 0; event < self->events; event++) {
         const ul_record *record = &self->records[event];
         bool known = self->calls[record->stack].phase != UL_PHASE_UNKNOWN;
         self->has_stacks |= known && record->action == UL_ACTION_ALLOC;
-        self->frees_have_stacks |= known && record->action == UL_ACTION_FREE_REQUESTED;
+        self->frees_have_stacks |=
+            known && is_snapshot && record->action == UL_ACTION_FREE_REQUESTED;
     }
     /* The autograd thread has no Python stack. */
     for (size_t i = 0; self->has_stacks && i <= self->out->snapshot->stacks.count; i++)
         if (self->calls[i].phase == UL_PHASE_UNKNOWN)
-            self->calls[i].phase = self->out->snapshot->origin == UL_ORIGIN_ALLOCATOR
-                                       ? UL_PHASE_BACKWARD
-                                       : UL_PHASE_OTHER;
+            self->calls[i].phase = is_snapshot ? UL_PHASE_BACKWARD : UL_PHASE_OTHER;
 }
 
 /* backward() makes the first gradient on the caller's thread, which shows the caller's line. What

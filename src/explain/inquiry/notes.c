@@ -92,8 +92,23 @@ static void note_capacity(ul_inquiry *self)
                 UL_SIZE(out->usable)));
 }
 
+/* A remedy that is a setting says this itself. */
+static void note_reach(ul_inquiry *self)
+{
+    const ul_explanation *out = self->out;
+    bool fits = false;
+    for (size_t i = 0; i < out->trials.count; i++)
+        fits |= out->trials.items[i].fits;
+    for (size_t i = 0; i < out->remedies.count; i++)
+        fits &= !out->remedies.items[i].conf;
+    if (fits && out->failed)
+        ul_add_note(self->out, "The history ends at the failure, so a replay that fits proves only "
+                               "that this request would have, not that the job would finish.");
+}
+
 void ul_word_notes(ul_inquiry *self)
 {
+    note_reach(self);
     note_source(self);
     note_history(self);
     note_capacity(self);

@@ -61,7 +61,7 @@ static bool is_unused(const ul_inquiry *self, const place *from)
 {
     uint32_t signs = from->call->signs;
     if (from->blocks < FEWEST_SAVED || from->held < from->made / 4 ||
-        from->consumed > from->held / 8)
+        from->consumed > from->dropped / 8)
         return false;
     if (from->dropped > from->held / 4)
         return true;

@@ -4,6 +4,7 @@
 
 #define BRIEF 16 /* A temporary does not outlive so many later allocations. */
 #define MOST_WORKSPACES 4
+#define STATES_A_WEIGHT 2 /* As in Adam. */
 
 typedef struct judge {
     ul_inquiry *inquiry;
@@ -14,6 +15,7 @@ typedef struct judge {
     size_t run_end;       /* The life after those in the same phase as the one at hand. */
     bool has_updated;     /* An optimizer has finished a step. */
     size_t last_gradient; /* A life, of a pass that ended; or SIZE_MAX. */
+    size_t last_state;    /* The same. */
     ul_map weight_sizes;  /* Those that a parameter may have. */
     ul_map unmatched;     /* From a size to the gradients that have no parameter yet. */
 } judge;
@@ -84,6 +86,8 @@ static ul_role in_optimizer(judge *self, const ul_life *life)
         is_state = life->freed > self->lives[self->run_end].born;
     else
         is_state = life->freed >= self->horizon;
+    if (is_state && run_has_ended(self) && !life->is_older)
+        self->last_state = (size_t)(life - self->lives);
     return is_state ? UL_ROLE_OPTIMIZER_STATE : UL_ROLE_TEMPORARIES;
 }
 
@@ -185,8 +189,9 @@ static void find_workspaces(judge *self)
     }
 }
 
-/* Each gradient has a parameter of its size, and what else lasts and has that size is state. */
-static void match_to_gradient(judge *self, size_t i)
+/* Each gradient has a parameter of its size, and what else lasts and has that size is state. Where
+ * it is the gradients that last and the state that is made anew, the two change places. */
+static void match_to_model(judge *self, size_t i, ul_role model)
 {
     ul_life *life = &self->lives[i];
     uint64_t *unmatched = ul_map_find(&self->unmatched, life->requested);
@@ -196,20 +201,22 @@ static void match_to_gradient(judge *self, size_t i)
         ul_phase freed_in = self->inquiry->calls[self->inquiry->records[life->freed].stack].phase;
         life->role = freed_in == UL_PHASE_OPTIMIZER ? UL_ROLE_OPTIMIZER_STATE : UL_ROLE_GRADIENTS;
     } else if (*unmatched) {
-        --*unmatched;
+        *unmatched = ul_excess(*unmatched, model == UL_ROLE_GRADIENTS ? 1 : STATES_A_WEIGHT);
         life->role = UL_ROLE_PARAMETERS;
     } else if (life->role == UL_ROLE_UNKNOWN) {
-        life->role = UL_ROLE_OPTIMIZER_STATE;
+        life->role = model == UL_ROLE_GRADIENTS ? UL_ROLE_OPTIMIZER_STATE : UL_ROLE_GRADIENTS;
     }
 }
 
-static ul_status match_to_gradients(judge *self)
+/* The blocks that are in use with the life `last`, and share its role, give the model's sizes. */
+static ul_status match_all(judge *self, size_t last)
 {
-    uint32_t event = self->lives[self->last_gradient].born;
-    for (size_t i = 0; i <= self->last_gradient; i++) {
+    uint32_t event = self->lives[last].born;
+    ul_role model = self->lives[last].role;
+    for (size_t i = 0; i <= last; i++) {
         const ul_life *life = &self->lives[i];
         const uint64_t *known = ul_map_find(&self->unmatched, life->requested);
-        if (life->role == UL_ROLE_GRADIENTS && ul_is_in_use(life, event))
+        if (life->role == model && ul_is_in_use(life, event))
             UL_TRY(ul_map_put(&self->unmatched, life->requested, known ? *known + 1 : 1));
     }
     for (size_t i = 0; i < self->first_pass; i++) {
@@ -220,22 +227,27 @@ static ul_status match_to_gradients(judge *self)
             !ul_map_find(&self->unmatched, life->requested))
             life->role = UL_ROLE_KEPT;
         if (life->role == UL_ROLE_PARAMETERS)
-            match_to_gradient(self, i);
+            match_to_model(self, i, model);
     }
     for (size_t i = 0; i < self->first_pass; i++)
         if (self->lives[i].role == UL_ROLE_UNKNOWN || self->lives[i].role == UL_ROLE_KEPT)
-            match_to_gradient(self, i);
+            match_to_model(self, i, model);
     return UL_OK;
 }
 
 ul_status ul_assign_roles(ul_inquiry *self)
 {
-    judge state = {self, self->out->lives.items, self->out->lives.count, ul_horizon(self),
-                   .last_gradient = SIZE_MAX};
+    judge state = {self,
+                   self->out->lives.items,
+                   self->out->lives.count,
+                   ul_horizon(self),
+                   .last_gradient = SIZE_MAX,
+                   .last_state = SIZE_MAX};
     ul_status status = judge_each(&state);
     find_workspaces(&state);
-    if (status == UL_OK && state.last_gradient != SIZE_MAX)
-        status = match_to_gradients(&state);
+    size_t last = state.last_gradient != SIZE_MAX ? state.last_gradient : state.last_state;
+    if (status == UL_OK && last != SIZE_MAX)
+        status = match_all(&state, last);
     ul_map_clear(&state.weight_sizes);
     ul_map_clear(&state.unmatched);
     return status;

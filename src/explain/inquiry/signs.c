@@ -76,6 +76,9 @@ static const rule PYTHON_RULES[] = {
 static const rule NATIVE_RULES[] = {
     {UL_SIGN_BACKWARD, "torch::autograd::Engine::*"},
     {UL_SIGN_BACKWARD, "autograd::engine::*"},
+    {UL_SIGN_BACKWARD, "*Backward"},
+    {UL_SIGN_BACKWARD, "*Backward0"},
+    {UL_SIGN_BACKWARD, "*Backward1"},
     {UL_SIGN_OPTIMIZER, "Optimizer.step*"},
     {UL_SIGN_MODULE, "nn.Module: *"},
     {UL_SIGN_WORKSPACE, "*getNewWorkspace*"},

@@ -46,20 +46,24 @@ static ul_status from_annotations(ul_inquiry *self)
     return UL_OK;
 }
 
-/* A step ends where the job's own work resumes after `phase`. */
+/* A step ends with the allocation that follows `phase`, and counts once the next has begun: what
+ * comes straight after the backward pass may be the clipping of gradients. */
 static ul_status from_phase(ul_inquiry *self, ul_phase phase)
 {
-    const ul_life *lives = self->out->lives.items;
+    const uint8_t *phases = self->phases;
+    size_t end = ul_life_from(self, ul_horizon(self)), after = 0;
     bool has_worked = false, is_due = false;
     self->out->steps.count = 0;
-    for (size_t i = self->older, end = ul_life_from(self, ul_horizon(self)); i < end; i++) {
-        bool resumes = self->phases[i] == UL_PHASE_FORWARD ||
-                       (self->phases[i] == UL_PHASE_OTHER &&
-                        (i + 1 == end || self->phases[i + 1] != UL_PHASE_OPTIMIZER));
-        if (is_due && resumes)
-            UL_TRY(ul_add_step(self, lives[i].born));
-        has_worked |= resumes;
-        is_due = has_worked && (self->phases[i] == phase || (is_due && !resumes));
+    for (size_t i = self->older; i < end; i++) {
+        bool has_begun =
+            phases[i] == UL_PHASE_FORWARD || (phases[i] == UL_PHASE_BACKWARD && after < i);
+        if (is_due && has_begun) {
+            UL_TRY(ul_add_step(self, self->out->lives.items[after].born));
+            is_due = false;
+        }
+        has_worked |= ul_is_forward(phases[i]);
+        is_due |= has_worked && phases[i] == phase;
+        after = phases[i] == phase || phases[i] == UL_PHASE_OPTIMIZER ? i + 1 : after;
     }
     return is_due && !self->out->failed ? ul_add_step(self, self->events) : UL_OK;
 }

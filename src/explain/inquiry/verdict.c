@@ -26,8 +26,7 @@ static const char *say_roles(ul_explanation *out)
                       !i              ? ""
                       : i + 1 < count ? ", "
                                       : " and ",
-                      UL_SIZE(roles[order[i]]),
-                      order[i] == UL_ROLE_UNKNOWN ? "unknown purpose" : ul_role_label(order[i]));
+                      UL_SIZE(roles[order[i]]), ul_role_label(order[i]));
     return count ? text : "nothing";
 }
 
@@ -112,6 +111,9 @@ ul_finding ul_split_finding(ul_inquiry *self)
         text = ul_say(out, "%s is free within split segments, in pieces of at most %s.%s",
                       UL_SIZE(split), UL_SIZE(moment->largest_free),
                       say_pin(self, UL_PART_SPLIT, &site));
+    if (out->cause == UL_CAUSE_FRAGMENTATION && moment->kind == UL_MOMENT_FAILURE)
+        text = ul_say(out, "In all %s was unused, but not in one piece. %s",
+                      UL_SIZE(out->usable - moment->parts[UL_PART_IN_USE]), text);
     return make(UL_CAUSE_FRAGMENTATION, text, split, site);
 }
 
