@@ -49,7 +49,6 @@ typedef struct ul_message {
     UL_ARRAY(uint64_t) shape;
     bool has_shape;
     const char *variable; /* Of the allocator's settings, if the message's advice names it. */
-    bool offers_expandable_segments;
     ul_stack traceback; /* Among the log's frames. */
 } ul_message;
 

@@ -74,7 +74,6 @@ static ul_status finish_torch(ul_message *message, const char *text, const char 
     message->variable = strstr(start, "pytorch_alloc_conf")       ? "PYTORCH_ALLOC_CONF"
                         : strstr(start, "pytorch_hip_alloc_conf") ? "PYTORCH_HIP_ALLOC_CONF"
                                                                   : NULL;
-    message->offers_expandable_segments = strstr(start, "_conf=expandable_segments");
     for (ul_figure used; (start = ul_phrase_find("process*has$memoryinuse", start, &used));)
         UL_TRY(UL_PUSH(message->processes, used));
     return UL_OK;
