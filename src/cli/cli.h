@@ -9,6 +9,7 @@ enum { EXIT_FINE, EXIT_VERDICT_NO, EXIT_BAD_INPUT };
 
 /* Each takes its own name as argv[0], and returns the exit status. */
 int cli_devices(int argc, char **argv);
+int cli_diff(int argc, char **argv);
 int cli_explain(int argc, char **argv);
 int cli_replay(int argc, char **argv);
 
@@ -16,6 +17,7 @@ int cli_replay(int argc, char **argv);
 ul_status cli_check_option(int option, char **argv);
 
 ul_status cli_read_capacity(const char *text, uint64_t *out);
+ul_status cli_read_budget(const char *text, uint64_t *out);
 ul_status cli_read_device(const char *text, uint32_t *out);
 
 extern const char CLI_HOW_TO_RECORD[];

@@ -11,6 +11,7 @@ static const struct {
 } COMMANDS[] = {
     {"devices", "which devices are here, and how full they are", cli_devices},
     {"explain", "why a job ran out of memory, and what makes it fit", cli_explain},
+    {"diff", "what changed between two runs, by source line and role", cli_diff},
     {"replay", "what a recorded job costs under a policy, setting or capacity", cli_replay},
 };
 

@@ -43,3 +43,11 @@ ul_status cli_read_device(const char *text, uint32_t *out)
     *out = (uint32_t)strtoul(text, NULL, 10);
     return UL_OK;
 }
+
+ul_status cli_read_budget(const char *text, uint64_t *out)
+{
+    UL_TRY(ul_size_parse(text, out));
+    if (!*out || *out > UL_UNBOUNDED_CAPACITY)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%s' is not from 1 byte to 16 TiB", text);
+    return UL_OK;
+}

@@ -31,6 +31,12 @@ ul_status ul_footprint_of(const ul_snapshot *snapshot, const ul_explain_options 
                           ul_footprint *out);
 void ul_footprint_clear(ul_footprint *footprint);
 
+/* Of reserved bytes; or of those in use, for a trace that has no others. */
+static inline uint64_t ul_footprint_peak(const ul_footprint *footprint)
+{
+    return ul_max(footprint->peak_reserved, footprint->peak_requested);
+}
+
 /* Orders by file name and function alone, which stay when a checkout or a line moves. */
 int ul_held_compare_names(const ul_held *a, const ul_held *b);
 
@@ -45,11 +51,23 @@ typedef struct ul_change {
 typedef struct ul_diff {
     const ul_footprint *before, *after;
     UL_ARRAY(ul_change) changes; /* The largest first. They add up to the change in use. */
+    uint64_t budget; /* For the peak afterwards, or 0. */
+    bool over_budget;
 } ul_diff;
 
 /* Refers to the footprints. Clear it even after a failure. */
 ul_status ul_diff_take(const ul_footprint *before, const ul_footprint *after, ul_diff *out);
 void ul_diff_clear(ul_diff *diff);
+
+/* A size; or if it is relative, what may come on top of the peak before. */
+typedef struct ul_budget {
+    uint64_t bytes;
+    double share;
+    bool is_relative;
+} ul_budget;
+
+/* A run that ran out of memory is over any budget, as its peak is not known. */
+void ul_diff_judge(ul_diff *diff, ul_budget budget);
 
 /* The change's line, as it is afterwards if it is still there. */
 static inline ul_site ul_change_site(const ul_change *change)

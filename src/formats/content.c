@@ -34,6 +34,15 @@ static ul_status refuse_known(const ul_input *input)
     return UL_OK;
 }
 
+/* A log may have stray control characters, and runs of zeros where it was rotated. */
+static bool is_binary(const ul_input *input)
+{
+    size_t size = ul_min(ul_input_at_hand(input), 16 * UL_KIB), strange = 0;
+    for (size_t i = 0; i < size; i++)
+        strange += input->at[i] < ' ' && !strchr("\b\t\n\r\033", input->at[i]);
+    return strange > 16 + size / 32;
+}
+
 /* Protocols 0 and 1 have no mark of their own, and a log may begin with "(base)" or "(dl)". */
 static bool is_pickle(const ul_input *input)
 {
@@ -86,5 +95,5 @@ ul_status ul_content_find(ul_input *input, ul_content *out)
     UL_TRY(ul_input_as_text(input));
     UL_TRY(ul_input_fill(input, HEAD_SIZE));
     *out = kind_of_text(input);
-    return UL_OK;
+    return is_binary(input) ? ul_fail(UL_ERR_FORMAT, "is neither text nor a memory snapshot") : UL_OK;
 }

@@ -101,6 +101,7 @@ void ul_input_close(ul_input *input)
 typedef struct file_source {
     ul_source source;
     int descriptor;
+    bool ended;
     uint64_t size, offset;
     ul_progress *progress;
 } file_source;
@@ -108,11 +109,13 @@ typedef struct file_source {
 static ul_status read_file(ul_source *source, uint8_t *into, size_t room, size_t *got)
 {
     file_source *self = (file_source *)source;
-    ssize_t count;
-    while ((count = read(self->descriptor, into, room)) < 0)
+    ssize_t count = 0;
+    /* A terminal would wait for its end to be typed again. */
+    while (!self->ended && (count = read(self->descriptor, into, room)) < 0)
         if (errno != EINTR)
             return ul_fail(UL_ERR_IO, "cannot be read: %s", strerror(errno));
     *got = (size_t)count;
+    self->ended = !count;
     self->offset += *got;
     if (self->progress)
         self->progress("reading", self->offset, self->size);

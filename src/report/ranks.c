@@ -46,7 +46,7 @@ static void put_row(const ul_job *job, const ul_rank *rank, int width, FILE *fil
     ul_put_inert(file, rank->label);
     fprintf(file, "%*s", (int)ul_excess((size_t)width, strlen(rank->label)), "");
     for (size_t i = 0; i < UL_COUNT_OF(sizes); i++)
-        fprintf(file, "%13s", ul_size_text(sizes[i]).text);
+        fprintf(file, "%13s", sizes[i] ? ul_size_text(sizes[i]).text : "-");
     fprintf(file, "  %s%s%s\n", of->failed ? "failed: " : "", ul_cause_name(of->cause),
             of->over_budget ? ", over budget" : "");
 }

@@ -1,0 +1,117 @@
+#include <getopt.h>
+
+#include "base/size.h"
+#include "cli/cli.h"
+#include "explain/job.h"
+#include "report/diff_report.h"
+#include "ullage/checker.h"
+
+#define MAX_PERCENT 10000
+
+static const char HELP[] =
+    "usage: ullage diff A B [OPTIONS]\n"
+    "\n"
+    "Says what changed from run A to run B, by source line and by role.\n"
+    "Each is a PyTorch memory snapshot or a profiler trace. It may be gzipped or zipped,\n"
+    "or - for standard input.\n"
+    "\n"
+    "  --budget SIZE  exit with 1 if B's peak of reserved memory is over this, or B ran out;\n"
+    "                 +SIZE or +PERCENT% is that much over A's peak\n"
+    "  --device N     whose memory (default: one that ran out, else the busiest)\n"
+    "  --json         print JSON\n"
+    "\n"
+    "Exit status: 0 fine, 1 over the budget, 2 bad usage or input.\n"
+    "\n"
+    "  ullage diff main.pickle branch.pickle\n"
+    "  ullage diff main.pickle branch.pickle --budget +2%\n";
+
+typedef struct request {
+    char **paths;
+    ul_explain_options options;
+    ul_budget budget;
+    bool has_budget, json, help;
+} request;
+
+static ul_status read_budget(const char *text, ul_budget *out)
+{
+    *out = (ul_budget){.is_relative = *text == '+'};
+    if (!out->is_relative)
+        return cli_read_budget(text, &out->bytes);
+    double percent;
+    const char *end = ul_decimal_parse(text + 1, &percent);
+    if (!end || strcmp(end, "%") != 0)
+        return ul_size_parse(text + 1, &out->bytes);
+    out->share = percent / 100;
+    return percent <= MAX_PERCENT
+               ? UL_OK
+               : ul_fail(UL_ERR_INVALID_ARGUMENT, "'%s' is over %d%%", text, MAX_PERCENT);
+}
+
+static ul_status read_arguments(request *self, int argc, char **argv)
+{
+    static const struct option OPTIONS[] = {{"budget", required_argument, NULL, 'b'},
+                                            {"device", required_argument, NULL, 'd'},
+                                            {"json", no_argument, NULL, 'j'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
+    for (int option, index = 0; (option = getopt_long(argc, argv, ":h", OPTIONS, &index)) != -1;) {
+        UL_TRY(cli_check_option(option, argv));
+        self->help |= option == 'h';
+        self->json |= option == 'j';
+        self->has_budget |= option == 'b';
+        if ((option == 'b' && read_budget(optarg, &self->budget) != UL_OK) ||
+            (option == 'd' && cli_read_device(optarg, &self->options.device) != UL_OK))
+            return ul_fail(UL_ERR_INVALID_ARGUMENT, "--%s: %s", OPTIONS[index].name,
+                           ul_last_error());
+    }
+    self->paths = argv + optind;
+    if (argc - optind != 2 && !self->help)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "diff takes two files, not %d", argc - optind);
+    return UL_OK;
+}
+
+static ul_status read_run(const request *self, const char *path, ul_footprint *out)
+{
+    ul_evidence evidence;
+    ul_status status = ul_evidence_read(path, self->options.progress, &evidence);
+    if (status == UL_OK)
+        status = evidence.is_log
+                     ? ul_fail(UL_ERR_FORMAT, "is text, not a memory snapshot or a profiler trace")
+                     : ul_footprint_of(&evidence.snapshot, &self->options, out);
+    ul_evidence_clear(&evidence);
+    return status == UL_OK ? UL_OK : ul_fail(status, "%s %s", ul_path_name(path), ul_last_error());
+}
+
+static ul_status compare(const request *self, ul_footprint runs[static 2], ul_diff *diff)
+{
+    UL_TRY(read_run(self, self->paths[0], &runs[0]));
+    UL_TRY(read_run(self, self->paths[1], &runs[1]));
+    UL_TRY(ul_diff_take(&runs[0], &runs[1], diff));
+    if (self->has_budget)
+        ul_diff_judge(diff, self->budget);
+    cli_progress_clear();
+    (self->json ? ul_diff_write_json : ul_diff_write_text)(diff, self->paths[0], self->paths[1],
+                                                           stdout);
+    return UL_OK;
+}
+
+int cli_diff(int argc, char **argv)
+{
+    request self = {.options = {UL_BUSIEST_DEVICE, .progress = cli_progress()}};
+    if (read_arguments(&self, argc, argv) != UL_OK)
+        return cli_complain("%s (see ullage diff --help)", ul_last_error());
+    if (self.help) {
+        fputs(HELP, stdout);
+        return EXIT_FINE;
+    }
+    ul_check_streams(false); /* A history has no uses to check. */
+    ul_footprint runs[2] = {{0}};
+    ul_diff diff = {0};
+    int result = compare(&self, runs, &diff) != UL_OK ? cli_complain("%s", ul_last_error())
+                 : diff.over_budget                   ? EXIT_VERDICT_NO
+                                                      : EXIT_FINE;
+    ul_diff_clear(&diff);
+    ul_footprint_clear(&runs[0]);
+    ul_footprint_clear(&runs[1]);
+    return result;
+}
