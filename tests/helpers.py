@@ -56,6 +56,15 @@ def replay(source, *options, policy="torch"):
     return result
 
 
+def explain(source, *options):
+    """The JSON for a path, a file's bytes, or a snapshot."""
+    data = source if isinstance(source, bytes | Path) else pickle.dumps(source)
+    path, stdin = (data, b"") if isinstance(data, Path) else ("-", data)
+    done = ullage("explain", path, "--json", *options, stdin=stdin)
+    assert done.stderr == ""
+    return json.loads(done.stdout)
+
+
 def refusal(source, *options):
     data = source if isinstance(source, bytes) else pickle.dumps(source)
     done = ullage("replay", "-", *options, stdin=data)

@@ -114,6 +114,8 @@ typedef enum ul_moment_kind {
     UL_MOMENT_DUMP, /* There is no history. */
 } ul_moment_kind;
 
+const char *ul_moment_name(ul_moment_kind kind);
+
 typedef struct ul_moment {
     ul_moment_kind kind;
     uint32_t event; /* The state is that after this event; 0 for a dump. */

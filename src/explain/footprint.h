@@ -51,7 +51,7 @@ typedef struct ul_change {
 typedef struct ul_diff {
     const ul_footprint *before, *after;
     UL_ARRAY(ul_change) changes; /* The largest first. They add up to the change in use. */
-    uint64_t budget; /* For the peak afterwards, or 0. */
+    uint64_t budget;             /* For the peak afterwards, or 0. */
     bool over_budget;
 } ul_diff;
 

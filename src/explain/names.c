@@ -56,3 +56,9 @@ const char *ul_part_label(ul_part part)
 {
     return PARTS[part].label;
 }
+
+const char *ul_moment_name(ul_moment_kind kind)
+{
+    static const char *const NAMES[] = {"failure", "peak", "dump"};
+    return NAMES[kind];
+}

@@ -95,5 +95,6 @@ ul_status ul_content_find(ul_input *input, ul_content *out)
     UL_TRY(ul_input_as_text(input));
     UL_TRY(ul_input_fill(input, HEAD_SIZE));
     *out = kind_of_text(input);
-    return is_binary(input) ? ul_fail(UL_ERR_FORMAT, "is neither text nor a memory snapshot") : UL_OK;
+    return is_binary(input) ? ul_fail(UL_ERR_FORMAT, "is neither text nor a memory snapshot")
+                            : UL_OK;
 }

@@ -49,7 +49,7 @@ typedef struct ul_message {
     UL_ARRAY(uint64_t) shape;
     bool has_shape;
     const char *variable; /* Of the allocator's settings, if the message's advice names it. */
-    ul_stack traceback; /* Among the log's frames. */
+    ul_stack traceback;   /* Among the log's frames. */
 } ul_message;
 
 typedef struct ul_oom_log {

@@ -59,10 +59,9 @@ static void write_pins(ul_json *json, const ul_explanation *explanation)
 
 static void write_moment(ul_json *json, const ul_explanation *explanation)
 {
-    static const char *const KINDS[] = {"failure", "peak", "dump"};
     const ul_moment *moment = &explanation->moment;
     ul_json_open(json, "moment", '{');
-    ul_json_string(json, "kind", KINDS[moment->kind]);
+    ul_json_string(json, "kind", ul_moment_name(moment->kind));
     ul_json_optional(json, "event", moment->kind != UL_MOMENT_DUMP, moment->event);
     ul_json_optional(json, "step", moment->step, moment->step);
     ul_json_optional(json, "request_bytes", moment->request, moment->request);

@@ -27,5 +27,9 @@ void ul_explain_write_verdict(const ul_explanation *explanation, ul_json *json);
 
 /* `file`, `line` and `function`; all null for site 0. */
 void ul_explain_write_site(const ul_explanation *explanation, uint32_t site, ul_json *json);
+void ul_site_write(const ul_site *site, ul_json *json);
+
+/* "train.py:23 in step". */
+void ul_explain_put_site(const ul_site *site, FILE *file);
 
 #endif

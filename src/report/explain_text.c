@@ -15,10 +15,10 @@ static void put_bytes(FILE *file, uint64_t bytes, uint64_t whole)
 
 static void put_parts(const ul_moment *moment, FILE *file)
 {
-    static const char *const WHEN[] = {"failure", "peak", "dump"};
     uint64_t whole =
         moment->reserved + moment->parts[UL_PART_OUTSIDE] + moment->parts[UL_PART_FREE];
-    fprintf(file, "\nWhere the memory was at the %s (%s)\n", WHEN[moment->kind], UL_SIZE(whole));
+    fprintf(file, "\nWhere the memory was at the %s (%s)\n", ul_moment_name(moment->kind),
+            UL_SIZE(whole));
     for (ul_part part = 0; part < UL_PART_COUNT; part++) {
         if (!moment->parts[part] && part != UL_PART_IN_USE)
             continue;
@@ -27,7 +27,7 @@ static void put_parts(const ul_moment *moment, FILE *file)
     }
 }
 
-static void put_site(const ul_site *site, FILE *file)
+void ul_explain_put_site(const ul_site *site, FILE *file)
 {
     ul_put_inert(file, ul_site_text(site).text);
     if (*site->file && strcmp(site->function, "<module>") != 0) {
@@ -62,7 +62,7 @@ static void put_holders(const ul_explanation *explanation, FILE *file)
         fprintf(file, "%-19s %6s %-7s", ul_role_label(holder->role),
                 ul_count_text(holder->blocks).text, holder->blocks == 1 ? "block" : "blocks");
         putc(' ', file);
-        put_site(&explanation->sites.items[holder->site], file);
+        ul_explain_put_site(&explanation->sites.items[holder->site], file);
         putc('\n', file);
         rest -= holder->bytes;
     }

@@ -58,12 +58,16 @@ static void write_text_or_null(ul_json *json, const char *key, const char *text)
         ul_json_null(json, key);
 }
 
+void ul_site_write(const ul_site *site, ul_json *json)
+{
+    write_text_or_null(json, "file", *site->file ? site->file : NULL);
+    ul_json_optional(json, "line", *site->file, (uint64_t)site->line);
+    write_text_or_null(json, "function", *site->file || *site->function ? site->function : NULL);
+}
+
 void ul_explain_write_site(const ul_explanation *explanation, uint32_t site, ul_json *json)
 {
-    ul_site at = site ? explanation->sites.items[site] : (ul_site){""};
-    write_text_or_null(json, "file", *at.file ? at.file : NULL);
-    ul_json_optional(json, "line", *at.file, (uint64_t)at.line);
-    write_text_or_null(json, "function", at.function);
+    ul_site_write(site ? &explanation->sites.items[site] : &(ul_site){"", ""}, json);
 }
 
 static void write_findings(const ul_explanation *explanation, ul_json *json)
