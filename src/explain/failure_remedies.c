@@ -117,6 +117,7 @@ static void advise_on_cause(ul_explanation *out, const ul_failure *self, uint32_
         break;
     case UL_READING_FRAGMENTATION:
         advise_on_cache(out, self);
+        advise_to_shrink(out, self);
         break;
     case UL_READING_WARNING:
         break;

@@ -30,7 +30,8 @@ static const char *say_request(ul_explanation *out, const ul_failure *self)
                        : self->capacity.known ? ul_say(out, ", with %s of the device's %s free",
                                                        SIZE(free), SIZE(capacity))
                                               : ul_say(out, ", with %s free", SIZE(free));
-    return ul_say(out, "A request for %s failed%s. ", SIZE(requested), room);
+    return ul_say(out, "A request for %s %s%s. ", SIZE(requested),
+                  self->reading == UL_READING_WARNING ? "was refused" : "failed", room);
 }
 
 static const char *say_outside(ul_explanation *out, const ul_failure *self)
@@ -93,12 +94,11 @@ static const char *say_reason(ul_explanation *out, const ul_failure *self)
                       UL_SIZE(ul_max(self->reserved.value, self->allocated.value) +
                               FIGURE(other_allocations).value));
     case UL_READING_ROOM:
-        return self->free.known
-                   ? "By these figures it should have fitted."
-                   : ul_say(out,
-                            "The allocator had only %s of the device's %s, and the message "
-                            "does not say how much was free.",
-                            SIZE(reserved), SIZE(capacity));
+        return self->free.known ? "By these figures it should have fitted."
+                                : ul_say(out,
+                                         "The allocator had %s of the device's %s, and the message "
+                                         "does not say how much was free.",
+                                         SIZE(reserved), SIZE(capacity));
     case UL_READING_OUTSIDE:
         return say_outside(out, self);
     case UL_READING_FRAGMENTATION:

@@ -27,6 +27,7 @@ typedef struct writer {
      * prefix that an exception followed. */
     size_t since_exception;
     bool has_prefix;
+    struct writer *inner;      /* Whose prefix came after its own, on its latest line with two. */
     UL_ARRAY(ul_frame) frames; /* Of its latest traceback, outermost first. */
     size_t lines_since_frame;
 } writer;
@@ -39,6 +40,7 @@ typedef struct reader {
     ul_values names;
     UL_ARRAY(char) piece;
     uint64_t line, found;
+    bool line_has_prefix, after_bare_prefix;
     bool begins_anchor[1 << 12]; /* By the hash of eight characters. */
 } reader;
 
@@ -195,15 +197,21 @@ static ul_status turn_to(reader *self, ul_log_prefix prefix)
     return ul_map_put(&self->writer_of_key, key, self->writers.count - 1);
 }
 
-static ul_status read_piece(reader *self, const char *text, bool *line_has_prefix)
+static ul_status read_piece(reader *self, const char *text)
 {
     ul_log_prefix prefix = ul_log_prefix_of(text);
     text += prefix.length;
     bool has_prefix = prefix.rank != UL_NO_RANK || prefix.process;
+    writer *outer = self->after_bare_prefix ? self->latest : NULL;
     if (has_prefix)
         UL_TRY(turn_to(self, prefix));
+    if (has_prefix && outer && outer != self->latest)
+        outer->inner = self->latest;
+    else if (has_prefix && *text && self->latest->inner && self->latest->inner->wording)
+        self->latest = self->latest->inner; /* The rest of a broken line has only the outer. */
+    self->after_bare_prefix = has_prefix && !*text;
     writer *from = self->latest;
-    from->has_prefix = *line_has_prefix |= has_prefix;
+    from->has_prefix = self->line_has_prefix |= has_prefix;
     if (has_prefix)
         from->since_exception = !strncmp(text, "torch.", 6) || strstr(text, "Error") ? 0 : STRIDE;
     if (*text)
@@ -231,10 +239,10 @@ static ul_status read_lines(reader *self, ul_input *input)
         if (!at)
             break;
         UL_TRY(UL_RESERVE(self->piece, length + 1));
-        bool has_prefix = false;
+        self->line_has_prefix = self->after_bare_prefix = false;
         for (const char *end = at + length; at < end;) {
             ul_log_take_piece(&at, end, self->piece.items);
-            UL_TRY(read_piece(self, self->piece.items, &has_prefix));
+            UL_TRY(read_piece(self, self->piece.items));
         }
     }
     for (size_t i = 0; i < self->writers.count; i++)

@@ -1,6 +1,7 @@
 #include "formats/oom_wordings.h"
 
-#define MAX_DIGITS 24
+#define DIGITS "0123456789"
+#define MAX_DIGITS 20
 /* PyTorch prints 2^64 bytes for "no limit", and for a process whose use the driver withholds. */
 #define UNUSABLE ((uint64_t)1 << 60)
 
@@ -8,6 +9,7 @@ __extension__ typedef unsigned __int128 wide;
 
 typedef struct decimal {
     wide digits, scale; /* The number is their quotient. */
+    bool is_too_long;
 } decimal;
 
 static bool is_digit(char c)
@@ -15,23 +17,37 @@ static bool is_digit(char c)
     return c >= '0' && c <= '9';
 }
 
-/* In a size, a comma before three digits parts thousands, and any other is a decimal point. */
+/* A comma is also what stands between two figures, as in "GPU 1, 512.0MB". */
+static bool parts_thousands(const char *comma)
+{
+    while (*comma == ',' && strspn(comma + 1, DIGITS) == 3)
+        comma += 4;
+    return *comma == 'b';
+}
+
+static bool is_point(const char *at)
+{
+    return *at == '.' ? is_digit(at[1])
+                      : *at == ',' && strspn(at + 1, DIGITS) == 2 && at[3] >= 'a' && at[3] <= 'z';
+}
+
+/* Returns the number's end, which is `text` if there is none. */
 static const char *read_decimal(const char *text, bool is_size, decimal *out)
 {
     *out = (decimal){0, 1};
     bool after_point = false;
-    size_t count = 0;
-    for (; is_digit(*text); text++) {
-        if (++count > MAX_DIGITS)
-            return NULL;
-        out->digits = out->digits * 10 + (unsigned)(*text - '0');
-        out->scale *= after_point ? 10 : 1;
-        if (is_size && !after_point && (text[1] == '.' || text[1] == ',') && is_digit(text[2])) {
-            text++;
-            after_point = *text == '.' || strspn(text + 1, "0123456789") != 3;
+    for (size_t count = 1; is_digit(*text); count++) {
+        out->is_too_long = count > MAX_DIGITS;
+        if (!out->is_too_long) {
+            out->digits = out->digits * 10 + (unsigned)(*text - '0');
+            out->scale *= after_point ? 10 : 1;
         }
+        text++;
+        if (is_size && !after_point &&
+            ((after_point = is_point(text)) || (*text == ',' && parts_thousands(text))))
+            text++;
     }
-    return count ? text : NULL;
+    return text;
 }
 
 /* Every unit is a power of 1024, also when it is spelt MB or G. */
@@ -53,12 +69,12 @@ static const char *read_figure(const char *text, char sign, ul_figure *out)
     unsigned shift = 0;
     const char *end = read_decimal(text, sign == '$' || sign == '*', &number);
     *out = (ul_figure){.has_place = true, .has_unit = sign == '$'};
-    if (!end)
+    if (end == text)
         return sign == '?' ? text : NULL;
     const char *after_unit = sign == '$' || sign == '*' ? read_unit(end, &shift) : NULL;
     if (sign == '$' && !after_unit)
         return NULL;
-    out->known = number.digits / number.scale < UNUSABLE >> shift && !(number.digits >> 64 >> 2);
+    out->known = !number.is_too_long && number.digits / number.scale < UNUSABLE >> shift;
     if (out->known) {
         wide unit = (wide)1 << shift, twice = 2 * number.scale;
         out->value = (uint64_t)((2 * number.digits * unit + number.scale) / twice);
@@ -91,8 +107,9 @@ const char *ul_phrase_find(const char *pattern, const char *text, ul_figure *out
             *out = figure;
             return end;
         }
+        decimal passed;
         if (number_first) /* Its last digits are no number of their own. */
-            at += strspn(at + 1, "0123456789.,");
+            at = read_decimal(at, true, &passed) - 1;
     }
     return NULL;
 }

@@ -22,7 +22,8 @@ def test_a_disguise_changes_only_the_rank(name):
     for sample in SAMPLES:
         expected = [{"rank": rank, **message} for message in sample["expected"]]
         found = explain(disguise(sample["text"]).encode())["messages"]
-        assert [{"rank": None, **message} for message in found] == expected, sample["id"]
+        found = [{"rank": None, **message} for message in found]
+        assert found == expected, sample["id"]
 
 
 @pytest.mark.parametrize("path", TRACES, ids=lambda path: path.name)
