@@ -13,11 +13,11 @@ compile = cmake --build $(BUILD) -j $(JOBS)
 with = python="$$(scripts/setup $(1))" && \
 	packages="$$("$$python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')" &&
 with_nvrtc = LD_LIBRARY_PATH="$$packages/nvidia/cuda_nvrtc/lib$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"
-heavy = tests/frameworks tests/pytorch tests/wheel
+heavy = tests/browser tests/frameworks tests/pytorch tests/wheel
 export ULLAGE_BUILD = $(BUILD)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all demo test test-c test-all test-gpu coverage peer bench lint clean
+.PHONY: all demo test test-c test-all test-gpu coverage peer bench screenshot lint clean
 
 all:
 	@scripts/setup build
@@ -46,6 +46,7 @@ peer: test-c
 	@$(compile)
 
 test-all: peer test
+	@scripts/setup browser
 	@$(call with,frameworks) "$$python" -m pytest $(heavy)
 
 # It installs nothing, and uses the python3 that is there.
@@ -65,8 +66,12 @@ coverage:
 		"$$python" -m coverage report --data-file=$(BUILD)/coverage/python.data --fail-under 90
 
 bench: peer
-	@scripts/setup bench
+	@scripts/setup bench browser
 	@$(call with,frameworks) "$$python" -m bench --build $(BUILD) $(BENCH_FLAGS)
+
+screenshot: all
+	@scripts/setup browser
+	@$(call with,frameworks) "$$python" -m scripts.screenshot $(BUILD)/ullage
 
 lint: peer
 	@scripts/lint $(BUILD)

@@ -28,7 +28,7 @@ def _dress_as_pytorch(snapshot: Any) -> None:
         event.update(frames=stack, compile_context="N/A", user_metadata="")
 
 
-def _generate(programs: Programs, path: Path) -> None:
+def generate(programs: Programs, path: Path) -> None:
     script = workloads.text(workloads.Training(steps=633, vary=60))
     measure.timed(programs.allocator("torch"), script, "--snapshot", str(path))
     snapshot = jobs.load(path)
@@ -52,7 +52,7 @@ def reading(programs: Programs, snapshot: Path | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = snapshot or Path(folder, "generated.pickle")
         if not snapshot:
-            _generate(programs, path)
+            generate(programs, path)
         replay = [programs.ullage, "replay", str(path)]
         commands = {
             "pickle.load": [sys.executable, "-c", LOAD, str(path)],

@@ -7,7 +7,8 @@
 static bool holds(const ul_catalog *self, size_t number, const char *bytes, size_t length)
 {
     size_t start = self->starts.items[number];
-    size_t end = number + 1 < self->starts.count ? self->starts.items[number + 1] : self->bytes.count;
+    size_t end =
+        number + 1 < self->starts.count ? self->starts.items[number + 1] : self->bytes.count;
     return end - start == length && !memcmp(self->bytes.items + start, bytes, length);
 }
 

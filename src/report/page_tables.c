@@ -161,9 +161,9 @@ static ul_status write_all(tables *self)
     static const struct {
         const char *name;
         ul_status (*write)(tables *self);
-    } TABLES[] = {{"lives", write_lives},       {"extents", write_extents},
-                  {"steps", write_steps},       {"failures", write_failures},
-                  {"times", write_times},       {"outline", write_outline}};
+    } TABLES[] = {{"lives", write_lives}, {"extents", write_extents},
+                  {"steps", write_steps}, {"failures", write_failures},
+                  {"times", write_times}, {"outline", write_outline}};
     for (size_t i = 0; i < UL_COUNT_OF(TABLES); i++) {
         open_table(self->file, TABLES[i].name);
         UL_TRY(TABLES[i].write(self));

@@ -7,7 +7,7 @@ import ullage
 from drivers import environment
 from helpers import ROOT, python
 
-PAGES = ["docs/python.md", "docs/attention.md", "docs/checker.md"]
+PAGES = ["docs/python.md", "docs/attention.md", "docs/checker.md", "docs/report.md"]
 REFERENCE = "".join((ROOT / page).read_text() for page in PAGES)
 PUBLIC = {*ullage.__all__, *vars(ullage.cuda)} - {"cuda", "host", "opencl", "xpu"}
 

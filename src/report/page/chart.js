@@ -81,8 +81,14 @@ class Chart {
 
   drawSilhouette() {
     const { columns, history } = this;
-    this.area(columns.map(({ reserved }) => reserved), "cached");
-    this.area(columns.map(({ point }) => history.held[point]), "unknown");
+    this.area(
+      columns.map(({ reserved }) => reserved),
+      "cached",
+    );
+    this.area(
+      columns.map(({ point }) => history.held[point]),
+      "unknown",
+    );
   }
 
   draw() {
@@ -97,7 +103,13 @@ class Chart {
     const bytesStep = 2 ** Math.max(0, Math.ceil(Math.log2(this.ceiling / 7)));
     for (let bytes = 0; bytes < this.ceiling; bytes += bytesStep) {
       this.box("rule", this.left, Math.round(this.y(bytes)), this.right - this.left, 1);
-      this.label("faint", bytes ? roundSizeText(bytes) : "0", this.left - 8, this.y(bytes), "right");
+      this.label(
+        "faint",
+        bytes ? roundSizeText(bytes) : "0",
+        this.left - 8,
+        this.y(bytes),
+        "right",
+      );
     }
     const step = roundStep((90 * (this.to - this.from)) / (this.right - this.left));
     for (let event = Math.ceil(this.from / step) * step; event < this.to; event += step) {

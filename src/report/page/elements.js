@@ -54,7 +54,11 @@ function table(label, columns, rows, classOf = () => "") {
     return Object.assign(make("tr", cells), { className: classOf(row) });
   });
   const inner = make("table", make("thead", make("tr", head)), make("tbody", body));
-  return Object.assign(make("div.scroller", inner), { tabIndex: 0, role: "group", ariaLabel: label });
+  return Object.assign(make("div.scroller", inner), {
+    tabIndex: 0,
+    role: "group",
+    ariaLabel: label,
+  });
 }
 
 // Fills one of the body's sections, which is hidden until then.

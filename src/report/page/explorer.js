@@ -18,17 +18,31 @@ function showExplorer(about) {
     const point = history.pointOf(event);
     slider.value = event;
     slider.ariaValueText = history.momentText(event);
-    const [allocated, reserved] = [history.allocatedAt(point), history.reserved[point]].map(sizeText);
+    const [allocated, reserved] = [history.allocatedAt(point), history.reserved[point]].map(
+      sizeText,
+    );
     fill(byId("when"), history.momentText(event));
-    fill(byId("levels"), `${allocated} allocated`, history.hasReserved && ` · ${reserved} reserved`);
+    fill(
+      byId("levels"),
+      `${allocated} allocated`,
+      history.hasReserved && ` · ${reserved} reserved`,
+    );
     const landmark = ["failure", "peak"].find((name) => landmarks[name] === event);
-    const when = !hasEvents ? "the dump" : landmark ? `the ${landmark}` : `event ${countText(event)}`;
+    const when = !hasEvents
+      ? "the dump"
+      : landmark
+        ? `the ${landmark}`
+        : `event ${countText(event)}`;
     for (const label of document.querySelectorAll(".at")) fill(label, `at ${when}`);
     for (const name in landmarks) byId(`to-${name}`).ariaPressed = landmarks[name] === event;
 
     const blocks = history.blocksAt(event);
     if (timeline) timeline.showMoment(event);
-    else fill(byId("map-legend"), history.layers.map(({ name, label }) => make("li", swatch(name), label)));
+    else
+      fill(
+        byId("map-legend"),
+        history.layers.map(({ name, label }) => make("li", swatch(name), label)),
+      );
     map.showMoment(event, blocks);
     flame.showMoment(blocks);
   }

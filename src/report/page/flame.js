@@ -80,7 +80,16 @@ class Flame {
       waiting.push(...inner);
     }
     const height = `${FLAME_ROW * (most(this.cells, ({ depth }) => depth) + 1)}px`;
-    fill(this.element, styled(make("div", this.cells.map(({ button }) => button)), { height }));
+    fill(
+      this.element,
+      styled(
+        make(
+          "div",
+          this.cells.map(({ button }) => button),
+        ),
+        { height },
+      ),
+    );
     this.setCurrent(top);
   }
 
@@ -95,7 +104,11 @@ class Flame {
     button.onclick = () => this.zoom(cell);
     button.onfocus = () => this.setCurrent(cell);
     button.onpointerenter = () => this.describe(cell);
-    const box = { left: `${100 * left}%`, width: `${100 * width}%`, top: `${FLAME_ROW * cell.depth}px` };
+    const box = {
+      left: `${100 * left}%`,
+      width: `${100 * width}%`,
+      top: `${FLAME_ROW * cell.depth}px`,
+    };
     cell.button = styled(button, box);
     this.cells.push(cell);
   }

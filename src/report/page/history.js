@@ -42,7 +42,10 @@ class JobHistory {
     this.reserved = curve();
     for (const layer of layers) layer.bytes = curve();
     this.addDetail(start, stop);
-    for (const [rows, offset] of [[before, 0], [after, stop]])
+    for (const [rows, offset] of [
+      [before, 0],
+      [after, stop],
+    ])
       rows.forEach((row, i) => {
         this.points[offset + i] = row.event;
         this.reserved[offset + i] = row.reserved;
@@ -69,7 +72,8 @@ class JobHistory {
     }
     for (const extent of this.extents) add(reserved, extent.size, extent.born, extent.gone);
     for (const { bytes, isUsed } of [reserved, ...this.roles, this.rounding, this.waiting])
-      if (isUsed) for (let point = start + 1; point <= stop; point++) bytes[point] += bytes[point - 1];
+      if (isUsed)
+        for (let point = start + 1; point <= stop; point++) bytes[point] += bytes[point - 1];
   }
 
   // `held` is all that is not free. The peak is that of the bytes in use, as they were requested.

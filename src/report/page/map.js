@@ -35,7 +35,9 @@ class AddressMap {
         : `${counted(blocks.length, "block")}. The input does not say where the cached bytes lie.`,
     );
     // What the user chose is followed from moment to moment, by its address.
-    const same = this.pieces.find((piece) => piece.address <= this.watched && this.watched < endOf(piece));
+    const same = this.pieces.find(
+      (piece) => piece.address <= this.watched && this.watched < endOf(piece),
+    );
     this.chosen = same ?? mostTellingPiece(this.segments);
     this.describe();
     this.draw();
@@ -50,20 +52,32 @@ class AddressMap {
 
   listenToPointer(canvas, boxesOf) {
     const pieceAt = ({ offsetX: x, offsetY: y }) =>
-      boxesOf()?.findLast((box) => x >= box.x && x < box.x + box.width + 1 && y >= box.y && y < box.y + box.height)?.piece;
+      boxesOf()?.findLast(
+        (box) => x >= box.x && x < box.x + box.width + 1 && y >= box.y && y < box.y + box.height,
+      )?.piece;
     canvas.onclick = (pointer) => this.choose(pieceAt(pointer));
     canvas.onpointerleave = hideTip;
     canvas.onpointermove = (pointer) => {
       const piece = pieceAt(pointer);
       if (!piece) return hideTip();
-      showTip(pointer, this.heading(piece), piece.kind?.site && make("code", placeText(piece.kind.site)));
+      showTip(
+        pointer,
+        this.heading(piece),
+        piece.kind?.site && make("code", placeText(piece.kind.site)),
+      );
     };
   }
 
   // ---- Words ----
 
   heading({ layer, size }) {
-    return make("p", swatch(layer?.name ?? "cached"), make("b", sizeText(size)), " ", layer?.label ?? "cached");
+    return make(
+      "p",
+      swatch(layer?.name ?? "cached"),
+      make("b", sizeText(size)),
+      " ",
+      layer?.label ?? "cached",
+    );
   }
 
   streamName(stream) {
@@ -78,19 +92,32 @@ class AddressMap {
     const { address, size, free, stream, expandable, isRun } = piece.segment;
     const noun = isRun ? "Run of blocks" : expandable ? "Run of mapped pages" : "Segment";
     const where = `at ${addressText(address)} on ${this.streamName(stream)}`;
-    fill(byId("segment-summary"), `${noun} ${where}: ${sizeText(size)}, ${sizeText(free)} of it cached`);
+    fill(
+      byId("segment-summary"),
+      `${noun} ${where}: ${sizeText(size)}, ${sizeText(free)} of it cached`,
+    );
     const { events } = this.history;
     const facts = [
       addressText(piece.address),
       piece.kind && `${counted(piece.requested, "byte")} requested`,
       piece.born && `allocated at event ${countText(piece.born)}`,
-      piece.kind && events > 1 && (piece.freed < events ? `freed at event ${countText(piece.freed)}` : "never freed"),
+      piece.kind &&
+        events > 1 &&
+        (piece.freed < events ? `freed at event ${countText(piece.freed)}` : "never freed"),
     ];
     const site = piece.kind?.site && make("code", placeText(piece.kind.site));
-    fill(byId("piece"), this.heading(piece), make("p.faint", facts.filter(Boolean).join(" · ")), site);
+    fill(
+      byId("piece"),
+      this.heading(piece),
+      make("p.faint", facts.filter(Boolean).join(" · ")),
+      site,
+    );
     const frames = piece.kind ? framesOf(piece.kind) : [];
     byId("stack").hidden = !frames.length;
-    fill(byId("frames"), frames.map((frame) => make(frame.isFramework ? "li.faint" : "li", placeText(frame))));
+    fill(
+      byId("frames"),
+      frames.map((frame) => make(frame.isFramework ? "li.faint" : "li", placeText(frame))),
+    );
   }
 
   // ---- Drawing ----
@@ -118,7 +145,10 @@ class AddressMap {
     const rows = MAP_ROWS - (titled ? 2 * streams - 1 : 0);
     const [width, pitch] = [fullWidth - 4, (fullHeight - 2) / MAP_ROWS];
     const gap = Math.min(3, (rows * width) / 5 / segments.length);
-    const bytes = Math.max(this.history.highest, sum(segments, ({ size }) => size));
+    const bytes = Math.max(
+      this.history.highest,
+      sum(segments, ({ size }) => size),
+    );
     const scale = (rows * width - gap * segments.length) / bytes;
     const boxes = [];
     let start = 0;
@@ -134,7 +164,13 @@ class AddressMap {
         const to = from + piece.size * scale;
         for (let row = Math.floor(from / width); row * width < to && row < MAP_ROWS; row++) {
           const [left, right] = [from, to].map((at) => clamp(at - row * width, 0, width));
-          boxes.push({ piece, x: 2 + left, y: 2 + row * pitch, width: right - left, height: pitch - 5 });
+          boxes.push({
+            piece,
+            x: 2 + left,
+            y: 2 + row * pitch,
+            width: right - left,
+            height: pitch - 5,
+          });
         }
       }
       start += segment.size * scale + gap;
@@ -146,7 +182,8 @@ class AddressMap {
   paint(pen, boxes) {
     const colours = new Map(this.history.layers.map((layer) => [layer, colour(layer.name)]));
     pen.fillStyle = colour("cached");
-    for (const { piece, x, y, width, height } of boxes) if (!piece.kind) pen.fillRect(x, y, width, height);
+    for (const { piece, x, y, width, height } of boxes)
+      if (!piece.kind) pen.fillRect(x, y, width, height);
     const seam = colour("seam");
     for (const { piece, x, y, width, height } of boxes) {
       if (!piece.kind) continue;

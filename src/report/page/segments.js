@@ -25,7 +25,9 @@ function placeBlocks(segments, blocks) {
     if (!home || home.address > block.address) {
       home = runs.at(-1);
       if (!home || endOf(home) < block.address)
-        runs.push((home = { address: block.address, stream: block.kind.stream, isRun: true, blocks: [] }));
+        runs.push(
+          (home = { address: block.address, stream: block.kind.stream, isRun: true, blocks: [] }),
+        );
       home.size = Math.max(home.size ?? 0, endOf(block) - home.address);
     }
     home.blocks.push(block);
@@ -59,9 +61,11 @@ function segmentsAt(history, event, blocks) {
 
 // The block that strands the most free bytes, else the largest.
 function mostTellingPiece(segments) {
-  const best = (items, measure) => items.reduce((a, b) => (measure(b) > measure(a) ? b : a), items[0]);
+  const best = (items, measure) =>
+    items.reduce((a, b) => (measure(b) > measure(a) ? b : a), items[0]);
   const pinned = segments.filter(({ blocks, expandable }) => blocks.length && !expandable);
   const worst = best(pinned, ({ free, size }) => (2 * free > size ? free : 0));
-  const pieces = worst && 2 * worst.free > worst.size ? worst.pieces : segments.flatMap((s) => s.pieces);
+  const pieces =
+    worst && 2 * worst.free > worst.size ? worst.pieces : segments.flatMap((s) => s.pieces);
   return best(pieces, ({ kind, size }) => (kind ? size : 0));
 }

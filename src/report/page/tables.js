@@ -81,7 +81,10 @@ function readKinds(texts) {
     isFramework: Boolean(table.number()),
   });
   const frames = new Table("frames").rows(readFrame, [null]);
-  const readNode = (table, rows) => ({ caller: rows[table.number()], frame: frames[table.number()] });
+  const readNode = (table, rows) => ({
+    caller: rows[table.number()],
+    frame: frames[table.number()],
+  });
   const nodes = new Table("nodes").rows(readNode, [null]);
   return new Table("kinds").rows((table) => ({
     node: nodes[table.number()],

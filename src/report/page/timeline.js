@@ -55,7 +55,10 @@ class Timeline {
   }
 
   // The event `fixed` stays where it is: the cursor, if that is in view.
-  zoom(factor, fixed = this.sees(this.cursor) ? this.cursor + 0.5 : this.view.from + this.span / 2) {
+  zoom(
+    factor,
+    fixed = this.sees(this.cursor) ? this.cursor + 0.5 : this.view.from + this.span / 2,
+  ) {
     factor = Math.max(factor, LEAST_VIEW / this.span);
     this.look(fixed - (fixed - this.view.from) * factor, this.span * factor);
   }
@@ -76,7 +79,11 @@ class Timeline {
     const items = layers.map(({ name, label, bytes }) => item(name, label, bytes[point]));
     if (!this.history.hasReserved) return items;
     const cached = Math.max(0, reserved[point] - this.history.held[point]);
-    return [...items, item("cached", "cached", cached), item("reserved", "reserved", reserved[point])];
+    return [
+      ...items,
+      item("cached", "cached", cached),
+      item("reserved", "reserved", reserved[point]),
+    ];
   }
 
   // A click chooses a moment, and a drag zooms to what it covers.
@@ -125,7 +132,8 @@ class Timeline {
     const overview = byId("overview");
     overview.onpointermove = (pointer) => {
       const middle = (pointer.offsetX / overview.clientWidth) * this.history.events;
-      if (overview.hasPointerCapture(pointer.pointerId)) this.look(middle - this.span / 2, this.span);
+      if (overview.hasPointerCapture(pointer.pointerId))
+        this.look(middle - this.span / 2, this.span);
     };
     overview.onpointerdown = (pointer) => {
       overview.setPointerCapture(pointer.pointerId);

@@ -33,7 +33,11 @@ function showVerdict(result) {
   byId("verdict").className = faults.length ? "bad" : isFine ? "good" : "warn";
   show(
     "verdict",
-    make("div.tags", faults.map((text) => tag(text, "bad")), !(isFine && faults.length) && causeTag(result.cause)),
+    make(
+      "div.tags",
+      faults.map((text) => tag(text, "bad")),
+      !(isFine && faults.length) && causeTag(result.cause),
+    ),
     make("h1", result.headline),
     make("p", result.verdict),
     figures([
@@ -50,7 +54,11 @@ function showVerdict(result) {
 
 // The entries of `bytes`, which is keyed by part or role, that are not empty.
 function sharesOf(bytes, labels) {
-  const shares = Object.entries(bytes).map(([name, size]) => ({ name, size, label: labels[name] ?? name }));
+  const shares = Object.entries(bytes).map(([name, size]) => ({
+    name,
+    size,
+    label: labels[name] ?? name,
+  }));
   return shares.filter(({ size }) => size > 0);
 }
 
@@ -67,35 +75,62 @@ function breakdown(heading, noun, shares) {
   const total = sum(shares, ({ size }) => size);
   const columns = [
     [noun, "word", ({ name, label }) => [swatch(name), label]],
-    ["Size", "number", ({ size }) => Object.assign(make("span", sizeText(size)), { title: counted(size, "byte") })],
+    [
+      "Size",
+      "number",
+      ({ size }) => Object.assign(make("span", sizeText(size)), { title: counted(size, "byte") }),
+    ],
     ["Share", "number", ({ size }) => shareText(size, total)],
   ];
   const title = make("h3", `${heading}: ${sizeText(total)}`);
-  return total > 0 && make("div.breakdown", title, stackedBar(shares), table(heading, columns, shares));
+  return (
+    total > 0 && make("div.breakdown", title, stackedBar(shares), table(heading, columns, shares))
+  );
 }
 
 function showBytes(when, parts, roles, labels) {
   const halves = [
     breakdown("In all", "Part", sharesOf(parts, labels.parts)),
-    breakdown("In use", "Role", sharesOf(roles, labels.roles).sort((a, b) => b.size - a.size)),
+    breakdown(
+      "In use",
+      "Role",
+      sharesOf(roles, labels.roles).sort((a, b) => b.size - a.size),
+    ),
   ];
   if (halves.some(Boolean))
-    show("bytes", make("h2", "Where the bytes were ", make("span", `at the ${when}`)), make("div.pair", halves));
+    show(
+      "bytes",
+      make("h2", "Where the bytes were ", make("span", `at the ${when}`)),
+      make("div.pair", halves),
+    );
 }
 
 // A first finding that the verdict has already told is left out, as in the text.
 function showFindings({ findings, verdict }) {
   const fresh = findings.filter(({ text }, i) => i || !verdict.includes(text));
-  if (fresh.length) show("findings", make("ul.items", fresh.map(({ text }) => make("li", text))));
+  if (fresh.length)
+    show(
+      "findings",
+      make(
+        "ul.items",
+        fresh.map(({ text }) => make("li", text)),
+      ),
+    );
 }
 
 function showRemedies({ remedies }) {
   const items = remedies.map(({ text, conf, saved_bytes: saved, replayed }) => {
     const tags = [
-      saved && tag(`Saves ${replayed ? "" : "about "}${sizeText(saved)}`, replayed ? "good" : "plain"),
+      saved &&
+        tag(`Saves ${replayed ? "" : "about "}${sizeText(saved)}`, replayed ? "good" : "plain"),
       replayed ? tag("Tried by replay") : saved && tag("Estimate"),
     ];
-    return make("li", make("p", text), conf != null && copyable(exportLine(conf)), tags.some(Boolean) && make("div.tags", tags));
+    return make(
+      "li",
+      make("p", text),
+      conf != null && copyable(exportLine(conf)),
+      tags.some(Boolean) && make("div.tags", tags),
+    );
   });
   if (items.length) show("remedies", make("ol.items", items));
 }
@@ -114,7 +149,11 @@ function showHolders({ kind, holders }, labels) {
     "holders",
     make("h2", "Who held them ", make("span", `at the ${kind}`)),
     table("Holders", columns, holders.slice(0, MOST_HOLDERS)),
-    rest.length > 0 && make("p.faint", `${counted(rest.length, "more line")}: ${sizeText(sum(rest, ({ bytes }) => bytes))}`),
+    rest.length > 0 &&
+      make(
+        "p.faint",
+        `${counted(rest.length, "more line")}: ${sizeText(sum(rest, ({ bytes }) => bytes))}`,
+      ),
   );
 }
 
@@ -123,21 +162,34 @@ function showWhatIf(trials) {
   const setting = ({ policy, conf, recorded, best, estimate }) =>
     make(
       "div.tags",
-      policy !== "torch" ? `ullage's policy, ${policy}` : conf ? make("code", conf) : "PyTorch's defaults",
+      policy !== "torch"
+        ? `ullage's policy, ${policy}`
+        : conf
+          ? make("code", conf)
+          : "PyTorch's defaults",
       recorded && tag("As recorded"),
       best && tag("Best setting", "good"),
       estimate && tag("Estimate"),
     );
-  const change = ({ saved_bytes: saved }) => saved && `${saved > 0 ? "−" : "+"}${sizeText(Math.abs(saved))}`;
+  const change = ({ saved_bytes: saved }) =>
+    saved && `${saved > 0 ? "−" : "+"}${sizeText(Math.abs(saved))}`;
   const columns = [
     ["Setting", "code", setting],
     ["Fits", "word", (trial) => (trial.fits ? tag("Yes", "good") : tag("No", "bad"))],
     ["Peak reserved", "number", (trial) => sizeText(trial.peak_reserved_bytes)],
-    ["", "gauge", (trial) => meter(trial.peak_reserved_bytes / highest, trial.fits ? "in_use" : "cached")],
+    [
+      "",
+      "gauge",
+      (trial) => meter(trial.peak_reserved_bytes / highest, trial.fits ? "in_use" : "cached"),
+    ],
     ["Change", "number", (trial) => change(trial) || null],
     ["Fails at event", "number", (trial) => countText(trial.failed_at_event)],
     ["Retries", "number", (trial) => countText(trial.num_alloc_retries)],
-    ["Device calls", "number", (trial) => countText(trial.num_device_alloc + trial.num_device_free)],
+    [
+      "Device calls",
+      "number",
+      (trial) => countText(trial.num_device_alloc + trial.num_device_free),
+    ],
   ];
   show(
     "what-if",
@@ -156,5 +208,12 @@ function showExplanation(result, labels) {
     showHolders(moment, labels);
   }
   if (result.what_if?.length) showWhatIf(result.what_if);
-  if (notes.length) show("notes", make("ul", notes.map((note) => make("li", note))));
+  if (notes.length)
+    show(
+      "notes",
+      make(
+        "ul",
+        notes.map((note) => make("li", note)),
+      ),
+    );
 }

@@ -1,0 +1,53 @@
+"""Inputs for the HTML report, and making it."""
+
+import pickle
+
+from helpers import MIB, event, freed, segment, snapshot, ullage
+
+MESSAGE = (
+    "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total "
+    "capacity of 23.50 GiB of which 1.10 GiB is free. Including non-PyTorch memory, this process "
+    "has 22.40 GiB memory in use. Of the allocated memory 15.90 GiB is allocated by PyTorch, and "
+    "6.00 GiB is reserved by PyTorch but unallocated."
+)
+NAMES = [
+    "</script><script>window.hit = 1</script>",
+    "<img src=x onerror='window.hit = 1'>",
+    "</noscript></pre><b>bold</b> &amp; <!-- <script>",
+    "\"double\" 'single' `${back}` \\u003c",
+    "\x1b[31mred\x1b]0;title\x07\nnext",
+    "\u202eturned \u2028 模型",
+]
+
+
+def with_names(names):
+    """A job that runs out, with a block for each name, which is its function's and its file's."""
+    size = 20 * MIB
+    events = []
+    for i, name in enumerate(names):
+        frames = [{"name": name, "filename": f"{name}.py", "line": i + 1}]
+        events += [
+            event(action, i * size, size, frames=frames) for action in ("segment_alloc", "alloc")
+        ]
+    failure = {"action": "oom", "size": size, "stream": 0, "device_free": 0, "frames": frames}
+    return snapshot([segment(i * size, size) for i in range(len(names))], [*events, failure])
+
+
+def steady(size=4 * MIB):
+    """A job that takes and frees one block five times."""
+    events = [event("segment_alloc", 0, 20 * MIB)]
+    events += [event("alloc", 0, size), *freed(0, size)] * 5
+    return snapshot([segment(0, -20 * MIB)], events)
+
+
+def saved(path, source):
+    path.write_bytes(source.encode() if isinstance(source, str) else pickle.dumps(source))
+    return path
+
+
+def make_page(folder, source, *options):
+    """The page's path, and what the command printed. A source is a path, a text or a snapshot."""
+    path = saved(folder / "input", source) if isinstance(source, str | dict) else source
+    done = ullage("explain", path, "--html", folder / "page.html", *options)
+    assert done.returncode < 2 and "ullage:" not in done.stderr, done.stderr
+    return folder / "page.html", done.stdout
