@@ -95,8 +95,9 @@ class Flame {
 
   place(cell, left, width) {
     const { frame } = cell;
-    const name = cell.label ?? (frame.function || baseName(frame.file));
-    const detail = frame ? baseName(lineText(frame)) : sizeText(cell.bytes);
+    const place = frame && baseName(lineText(frame));
+    const name = cell.label ?? (place || frame.function);
+    const detail = [place && frame.function, sizeText(cell.bytes)].filter(Boolean).join(" · ");
     const button = make(frame ? "button.frame" : "button.group", name, " ", make("span", detail));
     button.style.setProperty("--tint", `var(--${cell.role?.name ?? "reserved"})`);
     button.classList.toggle("sliver", width < 0.02);

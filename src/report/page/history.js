@@ -19,6 +19,9 @@ class JobHistory {
     this.hasReserved = this.extents.length > 0;
     this.kinds = readKinds(history.texts);
     this.steps = readSteps();
+    // The step that a job fails in has no end.
+    const first = this.steps.at(-1)?.end;
+    if (this.failure && first <= this.moment) this.steps.push({ first, end: this.events });
     this.failures = readFailures();
     this.times = readTimes();
     const named = ([name, label]) => ({ name, label });

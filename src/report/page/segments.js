@@ -59,13 +59,14 @@ function segmentsAt(history, event, blocks) {
   return segments.sort((a, b) => a.stream - b.stream || byAddress(a, b));
 }
 
-// The block that strands the most free bytes, else the largest.
+// The oldest block of the segment that strands the most free bytes, else the largest block.
 function mostTellingPiece(segments) {
   const best = (items, measure) =>
     items.reduce((a, b) => (measure(b) > measure(a) ? b : a), items[0]);
-  const pinned = segments.filter(({ blocks, expandable }) => blocks.length && !expandable);
-  const worst = best(pinned, ({ free, size }) => (2 * free > size ? free : 0));
-  const pieces =
-    worst && 2 * worst.free > worst.size ? worst.pieces : segments.flatMap((s) => s.pieces);
-  return best(pieces, ({ kind, size }) => (kind ? size : 0));
+  const blocksOf = ({ pieces }) => pieces.filter(({ kind }) => kind);
+  const split = segments.filter(
+    ({ blocks, free, expandable }) => blocks.length && free && !expandable,
+  );
+  if (split.length) return best(blocksOf(best(split, ({ free }) => free)), ({ born }) => -born);
+  return best(segments.flatMap(blocksOf), ({ size }) => size) ?? segments[0]?.pieces[0];
 }

@@ -5,9 +5,9 @@ const MOST_HOLDERS = 200;
 const tag = (text, tone = "plain") => make(`span.tag.${tone}`, text);
 const placeCode = (place) => placeText(place) && make("code", placeText(place));
 
-function causeTag(cause) {
-  if (cause === "none") return tag("No fault found", "good");
-  return tag(cause === "unknown" ? "Cause unknown" : capital(cause.replaceAll("_", " ")), "warn");
+function causeTag(cause, tone) {
+  const special = { none: "No fault found", unknown: "Cause unknown" };
+  return tag(special[cause] ?? capital(cause.replaceAll("_", " ")), tone);
 }
 
 function exportLine(conf) {
@@ -23,31 +23,28 @@ function figures(pairs) {
 }
 
 function showVerdict(result) {
-  const { moment, growth } = result;
-  const faults = [
-    (result.failed || result.messages?.length) && "Out of memory",
-    result.over_capacity && "Over capacity",
-    result.over_budget && "Over budget",
-  ].filter(Boolean);
-  const isFine = result.cause === "none";
-  byId("verdict").className = faults.length ? "bad" : isFine ? "good" : "warn";
+  const { cause, moment, growth } = result;
+  const failure = moment?.kind === "failure" ? moment : {};
+  const excesses = [result.over_capacity && "Over capacity", result.over_budget && "Over budget"];
+  const tags = excesses.filter(Boolean).map((text) => tag(text, "bad"));
+  const isBad = tags.length || result.failed || result.messages?.length;
+  const tone = isBad ? "bad" : cause === "none" ? "good" : "warn";
+  byId("verdict").className = tone;
   show(
     "verdict",
-    make(
-      "div.tags",
-      faults.map((text) => tag(text, "bad")),
-      !(isFine && faults.length) && causeTag(result.cause),
-    ),
+    make("div.tags", tags, !(isBad && cause === "none") && causeTag(cause, tone)),
     make("h1", result.headline),
     make("p", result.verdict),
     figures([
-      ["Failed request", moment?.kind === "failure" && sizeText(moment.request_bytes)],
+      ["Failed request", sizeText(failure.request_bytes)],
+      failure.step
+        ? ["In step", countText(failure.step)]
+        : ["Steps", countText(result.step_count || null)],
       ["Peak requested", sizeText(result.peak_requested_bytes)],
       ["Peak reserved", sizeText(result.peak_reserved_bytes || null)],
       ["The allocator could have", sizeText(result.usable_bytes)],
       ["Budget", sizeText(result.budget_bytes)],
       ["Growth in a step", sizeText(growth?.bytes_per_step)],
-      ["Steps", countText(result.step_count || null)],
     ]),
   );
 }
@@ -71,38 +68,34 @@ function stackedBar(shares) {
   return make("div.bar", pieces);
 }
 
-function breakdown(heading, noun, shares) {
+// To the bar's scale, under its free end.
+function requestMark(request, total) {
+  const mark = styled(make("span"), { width: `${100 * Math.min(1, request / total)}%` });
+  return make("div.request", mark, `failed request: ${sizeText(request)}`);
+}
+
+function breakdown(heading, noun, shares, request) {
   const total = sum(shares, ({ size }) => size);
+  const exact = ({ size }) =>
+    Object.assign(make("span", sizeText(size)), { title: counted(size, "byte") });
   const columns = [
     [noun, "word", ({ name, label }) => [swatch(name), label]],
-    [
-      "Size",
-      "number",
-      ({ size }) => Object.assign(make("span", sizeText(size)), { title: counted(size, "byte") }),
-    ],
+    ["Size", "number", exact],
     ["Share", "number", ({ size }) => shareText(size, total)],
   ];
   const title = make("h3", `${heading}: ${sizeText(total)}`);
-  return (
-    total > 0 && make("div.breakdown", title, stackedBar(shares), table(heading, columns, shares))
-  );
+  const mark = request > 0 && requestMark(request, total);
+  return total > 0 && make("div", title, stackedBar(shares), mark, table(heading, columns, shares));
 }
 
-function showBytes(when, parts, roles, labels) {
+function showBytes({ kind, parts, roles = {}, request_bytes: request }, labels) {
+  const bySize = sharesOf(roles, labels.roles).sort((a, b) => b.size - a.size);
   const halves = [
-    breakdown("In all", "Part", sharesOf(parts, labels.parts)),
-    breakdown(
-      "In use",
-      "Role",
-      sharesOf(roles, labels.roles).sort((a, b) => b.size - a.size),
-    ),
+    breakdown("In all", "Part", sharesOf(parts, labels.parts), kind === "failure" && request),
+    breakdown("In use", "Role", bySize),
   ];
-  if (halves.some(Boolean))
-    show(
-      "bytes",
-      make("h2", "Where the bytes were ", make("span", `at the ${when}`)),
-      make("div.pair", halves),
-    );
+  const heading = make("h2", "Where the bytes were ", make("span", `at the ${kind}`));
+  if (halves.some(Boolean)) show("bytes", heading, make("div.pair", halves));
 }
 
 // A first finding that the verdict has already told is left out, as in the text.
@@ -171,8 +164,6 @@ function showWhatIf(trials) {
       best && tag("Best setting", "good"),
       estimate && tag("Estimate"),
     );
-  const change = ({ saved_bytes: saved }) =>
-    saved && `${saved > 0 ? "−" : "+"}${sizeText(Math.abs(saved))}`;
   const columns = [
     ["Setting", "code", setting],
     ["Fits", "word", (trial) => (trial.fits ? tag("Yes", "good") : tag("No", "bad"))],
@@ -182,7 +173,7 @@ function showWhatIf(trials) {
       "gauge",
       (trial) => meter(trial.peak_reserved_bytes / highest, trial.fits ? "in_use" : "cached"),
     ],
-    ["Change", "number", (trial) => change(trial) || null],
+    ["Saves", "number", (trial) => sizeText(trial.saved_bytes || null)],
     ["Fails at event", "number", (trial) => countText(trial.failed_at_event)],
     ["Retries", "number", (trial) => countText(trial.num_alloc_retries)],
     [
@@ -204,7 +195,7 @@ function showExplanation(result, labels) {
   showRemedies(result);
   showFindings(result);
   if (moment) {
-    showBytes(moment.kind, moment.parts, moment.roles, labels);
+    showBytes(moment, labels);
     showHolders(moment, labels);
   }
   if (result.what_if?.length) showWhatIf(result.what_if);
