@@ -1,5 +1,6 @@
 """Inputs for the HTML report, and making it."""
 
+import json
 import pickle
 
 from helpers import MIB, event, freed, segment, snapshot, ullage
@@ -38,6 +39,20 @@ def steady(size=4 * MIB):
     events = [event("segment_alloc", 0, 20 * MIB)]
     events += [event("alloc", 0, size), *freed(0, size)] * 5
     return snapshot([segment(0, -20 * MIB)], events)
+
+
+def profiler_trace():
+    """Two blocks come, and the first goes."""
+    changes = [(4096, 4 * MIB, 4 * MIB), (1 << 30, 8 * MIB, 12 * MIB), (4096, -4 * MIB, 8 * MIB)]
+    fixed = {"Device Type": 1, "Device Id": 0, "Total Reserved": 20 * MIB}
+    figures = [
+        dict(zip(["Addr", "Bytes", "Total Allocated"], each, strict=True)) for each in changes
+    ]
+    events = [
+        {"ph": "i", "name": "[memory]", "pid": 1, "tid": 1, "ts": time, "args": fixed | each}
+        for time, each in enumerate(figures)
+    ]
+    return json.dumps({"traceEvents": events})
 
 
 def saved(path, source):

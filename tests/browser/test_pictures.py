@@ -104,10 +104,10 @@ def test_it_opens_at_the_failure_with_the_peak_one_button_away(visit, demo):
 def test_the_timeline_is_painted_with_roles_and_the_failure_in_either_theme(visit):
     count = """name => {
         const canvas = byId("timeline"), pen = canvas.getContext("2d");
-        const pixels = new Uint32Array(pen.getImageData(0, 0, canvas.width, canvas.height).data.buffer);
+        const { data } = pen.getImageData(0, 0, canvas.width, canvas.height);
         const [r, g, b] = colour(name).match(/\\w\\w/g).map((digits) => parseInt(digits, 16));
         const [wanted] = new Uint32Array(Uint8Array.of(r, g, b, 255).buffer);
-        return pixels.filter((pixel) => pixel === wanted).length;
+        return new Uint32Array(data.buffer).filter((pixel) => pixel === wanted).length;
     }"""
     tab = visit(DEMO, scheme="dark")
     for background in ("rgb(15, 19, 26)", "rgb(245, 246, 248)"):
@@ -118,19 +118,17 @@ def test_the_timeline_is_painted_with_roles_and_the_failure_in_either_theme(visi
 
 
 def test_tab_reaches_every_control_and_each_has_a_name(visit):
+    focused = """() => {
+        const { ariaLabel, textContent, labels } = document.activeElement;
+        const { id } = document.activeElement.closest("[id]");
+        return [id, ariaLabel || textContent || labels[0].textContent];
+    }"""
     tab = visit(DEMO)
+    controls = tab.locator("button:not(#flame *), input, summary, [tabindex='0']")
     reached = []
-    for _ in range(
-        tab.locator("button:not(#flame *), input, summary, [tabindex='0']")
-        .filter(visible=True)
-        .count()
-    ):
+    for _ in range(controls.filter(visible=True).count()):
         press(tab, "Tab")
-        reached.append(
-            tab.evaluate(
-                "(e => [e.id || e.closest('[id]').id, e.ariaLabel || e.textContent || e.labels[0].textContent])(document.activeElement)"
-            )
-        )
+        reached.append(tab.evaluate(focused))
     assert all(name.strip() for _, name in reached)
     pictures = {"slider", "timeline", "zoom-in", "map", "framework", "flame"}
     assert {"theme", "remedies", "what-if", *pictures} <= {where for where, _ in reached}

@@ -30,7 +30,8 @@ def check(programs):
         ullage.set_device("host")
         ullage.record_memory_history()
         print(ullage.from_numpy(np.ones(1 << 20)).numpy().sum(), ullage.max_memory_allocated())
-        ullage.dump_snapshot("job.pickle")"""
+        ullage.dump_snapshot("job.pickle")
+        assert ullage.explain("job.pickle").peak_requested_bytes == 8388608"""
     folder = programs.parent
     assert python(script, ENVIRONMENT, programs / "python", folder) == "1048576.0 8388608\n"
     assert "8.00 MiB" in run(programs / "ullage", "replay", folder / "job.pickle")

@@ -38,15 +38,11 @@ function showExplorer(about) {
 
     const blocks = history.blocksAt(event);
     if (timeline) timeline.showMoment(event);
-    else
-      fill(
-        byId("map-legend"),
-        history.layers.map(({ name, label }) => make("li", swatch(name), label)),
-      );
     map.showMoment(event, blocks);
     flame.showMoment(blocks);
   }
 
+  if (!hasEvents) map.showLegend(); // Otherwise the timeline's is just above.
   slider.oninput = () => choose(slider.valueAsNumber);
   for (const [name, event] of Object.entries(landmarks)) {
     byId(`to-${name}`).hidden = event < history.first || event >= history.end;

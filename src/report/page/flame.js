@@ -98,9 +98,12 @@ class Flame {
     const place = frame && baseName(lineText(frame));
     const name = cell.label ?? (place || frame.function);
     const detail = [place && frame.function, sizeText(cell.bytes)].filter(Boolean).join(" · ");
-    const button = make(frame ? "button.frame" : "button.group", name, " ", make("span", detail));
+    const button = make(
+      frame ? "button.frame" : "button.group",
+      make("div", name, " ", make("span", detail)),
+    );
     button.style.setProperty("--tint", `var(--${cell.role?.name ?? "reserved"})`);
-    button.classList.toggle("sliver", width < 0.02);
+
     button.tabIndex = -1;
     button.onclick = () => this.zoom(cell);
     button.onfocus = () => this.setCurrent(cell);

@@ -1,5 +1,8 @@
 // A device's history: its blocks, and the bytes after each event.
 
+// The timeline has what lasts at the bottom, so that it shows a leak as a staircase.
+const PASSING_ROLES = ["gradients", "activations", "temporaries"];
+
 // The first index below `count` at which `reached` holds, or `count`.
 function firstIndex(count, reached) {
   let low = 0;
@@ -55,6 +58,9 @@ class JobHistory {
         layers.forEach((layer, j) => (layer.bytes[offset + i] = row.layers[j]));
       });
     this.layers = layers.filter((layer, j) => layer.isUsed || outline.some((row) => row.layers[j]));
+    const height = ({ name }) =>
+      [...PASSING_ROLES, this.rounding.name, this.waiting.name].indexOf(name);
+    this.layers.sort((a, b) => height(a) - height(b));
     this.findPeak(curve());
   }
 

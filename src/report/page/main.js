@@ -14,13 +14,14 @@ function followTheme() {
 }
 
 function showPage(result, about) {
+  about.parts.cached = "cached"; // A message does not say of which kind.
   followTheme();
   byId("page").hidden = false;
   fill(byId("name"), about.name);
   document.title = inert(`${baseName(about.name)} · ullage explain`);
   showExplanation(result, about);
   if (result.ranks) showRanks(result, about);
-  if (result.messages) showMessages(result, about);
+  if (result.failures) showMessages(result, about);
   if (about.history) showExplorer(about);
 }
 

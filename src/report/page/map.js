@@ -2,6 +2,7 @@
 // starts a new row. The chosen piece's segment is drawn again below, at full width.
 
 const MAP_ROWS = 14;
+const CACHED = { name: "cached", label: "cached" };
 
 class AddressMap {
   constructor(history) {
@@ -70,14 +71,17 @@ class AddressMap {
 
   // ---- Words ----
 
-  heading({ layer, size }) {
-    return make(
-      "p",
-      swatch(layer?.name ?? "cached"),
-      make("b", sizeText(size)),
-      " ",
-      layer?.label ?? "cached",
+  showLegend() {
+    const { layers, rounding } = this.history;
+    const shown = [...layers.filter((layer) => layer !== rounding), CACHED];
+    fill(
+      byId("map-legend"),
+      shown.map(({ name, label }) => make("li", swatch(name), label)),
     );
+  }
+
+  heading({ layer = CACHED, size }) {
+    return make("p", swatch(layer.name), make("b", sizeText(size)), " ", layer.label);
   }
 
   streamName(stream) {

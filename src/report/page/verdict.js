@@ -5,6 +5,8 @@ const MOST_HOLDERS = 200;
 const tag = (text, tone = "plain") => make(`span.tag.${tone}`, text);
 const placeCode = (place) => placeText(place) && make("code", placeText(place));
 
+const toneOf = (cause, isBad) => (isBad ? "bad" : cause === "none" ? "good" : "warn");
+
 function causeTag(cause, tone) {
   const special = { none: "No fault found", unknown: "Cause unknown" };
   return tag(special[cause] ?? capital(cause.replaceAll("_", " ")), tone);
@@ -27,8 +29,9 @@ function showVerdict(result) {
   const failure = moment?.kind === "failure" ? moment : {};
   const excesses = [result.over_capacity && "Over capacity", result.over_budget && "Over budget"];
   const tags = excesses.filter(Boolean).map((text) => tag(text, "bad"));
-  const isBad = tags.length || result.failed || result.messages?.length;
-  const tone = isBad ? "bad" : cause === "none" ? "good" : "warn";
+  const isBad = tags.length || result.failed;
+  const tone = toneOf(cause, isBad);
+  const peaks = moment?.kind === "dump" ? {} : result;
   byId("verdict").className = tone;
   show(
     "verdict",
@@ -40,8 +43,8 @@ function showVerdict(result) {
       failure.step
         ? ["In step", countText(failure.step)]
         : ["Steps", countText(result.step_count || null)],
-      ["Peak requested", sizeText(result.peak_requested_bytes)],
-      ["Peak reserved", sizeText(result.peak_reserved_bytes || null)],
+      ["Peak requested", sizeText(peaks.peak_requested_bytes)],
+      ["Peak reserved", sizeText(peaks.peak_reserved_bytes || null)],
       ["The allocator could have", sizeText(result.usable_bytes)],
       ["Budget", sizeText(result.budget_bytes)],
       ["Growth in a step", sizeText(growth?.bytes_per_step)],
@@ -79,7 +82,7 @@ function breakdown(heading, noun, shares, request) {
   const exact = ({ size }) =>
     Object.assign(make("span", sizeText(size)), { title: counted(size, "byte") });
   const columns = [
-    [noun, "word", ({ name, label }) => [swatch(name), label]],
+    [noun, "phrase", ({ name, label }) => [swatch(name), label]],
     ["Size", "number", exact],
     ["Share", "number", ({ size }) => shareText(size, total)],
   ];
@@ -98,9 +101,11 @@ function showBytes({ kind, parts, roles = {}, request_bytes: request }, labels) 
   if (halves.some(Boolean)) show("bytes", heading, make("div.pair", halves));
 }
 
-// A first finding that the verdict has already told is left out, as in the text.
-function showFindings({ findings, verdict }) {
-  const fresh = findings.filter(({ text }, i) => i || !verdict.includes(text));
+// What the verdict or the table of ranks has already told is left out.
+function showFindings({ findings, verdict, differs }) {
+  const fresh = findings.filter(
+    ({ text }, i) => (i || !verdict.includes(text)) && text !== differs?.text,
+  );
   if (fresh.length)
     show(
       "findings",
@@ -113,11 +118,9 @@ function showFindings({ findings, verdict }) {
 
 function showRemedies({ remedies }) {
   const items = remedies.map(({ text, conf, saved_bytes: saved, replayed }) => {
-    const tags = [
-      saved &&
-        tag(`Saves ${replayed ? "" : "about "}${sizeText(saved)}`, replayed ? "good" : "plain"),
-      replayed ? tag("Tried by replay") : saved && tag("Estimate"),
-    ];
+    const tags = replayed
+      ? [saved && tag(`Saves ${sizeText(saved)}`, "good"), tag("Tried by replay")]
+      : [saved && tag(`Saves an estimated ${sizeText(saved)}`)];
     return make(
       "li",
       make("p", text),
@@ -133,9 +136,9 @@ function showHolders({ kind, holders }, labels) {
   const columns = [
     ["In use", "number", ({ bytes }) => sizeText(bytes)],
     ["", "gauge", ({ bytes, role }) => meter(bytes / holders[0].bytes, role)],
-    ["Role", "word", ({ role }) => labels.roles[role]],
-    ["Blocks", "number", ({ blocks }) => countText(blocks)],
     ["Line", "code", (holder) => placeCode(holder) || make("span.faint", "no line recorded")],
+    ["Role", "word", ({ role }) => [swatch(role), labels.roles[role]]],
+    ["Blocks", "number", ({ blocks }) => countText(blocks)],
   ];
   const rest = holders.slice(MOST_HOLDERS);
   show(
@@ -150,7 +153,7 @@ function showHolders({ kind, holders }, labels) {
   );
 }
 
-function showWhatIf(trials) {
+function showWhatIf({ what_if: trials, failed }) {
   const highest = most(trials, (trial) => trial.peak_reserved_bytes);
   const setting = ({ policy, conf, recorded, best, estimate }) =>
     make(
@@ -167,12 +170,8 @@ function showWhatIf(trials) {
   const columns = [
     ["Setting", "code", setting],
     ["Fits", "word", (trial) => (trial.fits ? tag("Yes", "good") : tag("No", "bad"))],
-    ["Peak reserved", "number", (trial) => sizeText(trial.peak_reserved_bytes)],
-    [
-      "",
-      "gauge",
-      (trial) => meter(trial.peak_reserved_bytes / highest, trial.fits ? "in_use" : "cached"),
-    ],
+    ["Peak reserved", "number", (trial) => trial.fits && sizeText(trial.peak_reserved_bytes)],
+    ["", "gauge", (trial) => trial.fits && meter(trial.peak_reserved_bytes / highest, "in_use")],
     ["Saves", "number", (trial) => sizeText(trial.saved_bytes || null)],
     ["Fails at event", "number", (trial) => countText(trial.failed_at_event)],
     ["Retries", "number", (trial) => countText(trial.num_alloc_retries)],
@@ -184,7 +183,11 @@ function showWhatIf(trials) {
   ];
   show(
     "what-if",
-    make("p.faint", "The same requests, replayed through the allocator under other settings."),
+    make(
+      "p.faint",
+      "The same requests, replayed through the allocator under other settings.",
+      failed && " The history ends at the failure, so a saving is that at the failed request.",
+    ),
     table("What if", columns, trials, ({ best }) => (best ? "marked" : "")),
   );
 }
@@ -198,7 +201,7 @@ function showExplanation(result, labels) {
     showBytes(moment, labels);
     showHolders(moment, labels);
   }
-  if (result.what_if?.length) showWhatIf(result.what_if);
+  if (result.what_if?.length) showWhatIf(result);
   if (notes.length)
     show(
       "notes",

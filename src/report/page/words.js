@@ -4,15 +4,18 @@ const UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
 
 function unitOf(bytes) {
   let unit = 0;
-  while (unit < UNITS.length - 1 && Math.abs(bytes) >= 1024 ** (unit + 1)) unit++;
+  while (unit < UNITS.length - 1 && bytes >= 1024 ** (unit + 1)) unit++;
   return unit;
 }
 
-// Null if the size is not known.
+// Null if the size is not known. It rounds as ul_size_text() does.
 function sizeText(bytes) {
   if (bytes == null) return null;
+  if (bytes < 0) return `−${sizeText(-bytes)}`;
   const unit = unitOf(bytes);
-  return `${(bytes / 1024 ** unit).toFixed(unit ? 2 : 0)} ${UNITS[unit]}`;
+  if (!unit) return `${bytes} B`;
+  const hundredths = Math.round((Math.floor(bytes / 1024 ** (unit - 1)) * 100) / 1024);
+  return `${(hundredths / 100).toFixed(2)} ${UNITS[unit]}`;
 }
 
 const roundSizeText = (bytes) => sizeText(bytes).replace(/(\.\d*[1-9])0+ |\.0+ /, "$1 ");
