@@ -4,13 +4,9 @@ import json
 import pickle
 
 from helpers import MIB, event, freed, segment, snapshot, ullage
+from logs import message
 
-MESSAGE = (
-    "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total "
-    "capacity of 23.50 GiB of which 1.10 GiB is free. Including non-PyTorch memory, this process "
-    "has 22.40 GiB memory in use. Of the allocated memory 15.90 GiB is allocated by PyTorch, and "
-    "6.00 GiB is reserved by PyTorch but unallocated."
-)
+MESSAGE = message(request=2048, free=1100, allocated=16282, cached=6144)
 NAMES = [
     "</script><script>window.hit = 1</script>",
     "<img src=x onerror='window.hit = 1'>",

@@ -1,7 +1,6 @@
 #include "report/page.h"
 
 #include "base/file.h"
-#include "report/explain_report.h"
 #include "report/page_tables.h"
 #include "report/page_texts.h"
 
@@ -115,24 +114,4 @@ static ul_status write_page(const void *content, FILE *file)
 ul_status ul_page_save(const ul_page *page, const char *path)
 {
     return ul_file_save(path, write_page, page);
-}
-
-/* The page of one explanation is its own result. */
-static void write_explanation_json(const void *result, FILE *file)
-{
-    const ul_page *page = result;
-    ul_explain_write_json(page->drawn, page->name, file);
-}
-
-static void write_explanation_text(const void *result, FILE *file)
-{
-    const ul_page *page = result;
-    ul_explain_write_text(page->drawn, page->name, file);
-}
-
-ul_status ul_explain_save_html(const ul_explanation *explanation, const char *name,
-                               const char *path)
-{
-    ul_page page = {name, &page, write_explanation_json, write_explanation_text, explanation};
-    return ul_page_save(&page, path);
 }

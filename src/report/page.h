@@ -19,8 +19,4 @@ typedef struct ul_page {
 /* The file is whole or absent, and on failure an older one is untouched. */
 ul_status ul_page_save(const ul_page *page, const char *path);
 
-/* The same, for the page of one explanation. */
-ul_status ul_explain_save_html(const ul_explanation *explanation, const char *name,
-                               const char *path);
-
 #endif

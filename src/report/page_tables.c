@@ -55,7 +55,7 @@ static ul_status write_lives(tables *self)
         if (life->born >= self->end || life->idle <= self->first)
             continue;
         bool usual = life->size == ul_round_up(life->requested, UL_BLOCK_UNIT) &&
-                     life->idle == (life->freed == UL_NEVER ? UL_NEVER : life->freed + 1);
+                     life->idle == life->freed;
         uint64_t kind;
         UL_TRY(ul_owners_add(&self->owners, life, &kind));
         ul_row row = {.length = 0};

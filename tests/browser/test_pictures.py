@@ -6,7 +6,7 @@ import re
 import pytest
 
 from bench import jobs, workloads
-from helpers import BASE, DEMO, MIB, event, mixed_script, record, segment, snapshot, ullage
+from helpers import BASE, DEMO, MIB, event, explain, mixed_script, record, segment, snapshot, ullage
 
 STATE = """events => {
     const history = new JobHistory(JSON.parse(byId("about").textContent));
@@ -26,14 +26,21 @@ STATE = """events => {
 GROWTH = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}
 
 
+def completes_at_once(trace, number):
+    """Such a block waits for no stream, so it is in use until its free completes."""
+    address = trace[number]["addr"]
+    pair = [(each["action"], each.get("addr")) for each in trace[number : number + 2]]
+    return pair == [("free_requested", address), ("free_completed", address)]
+
+
 def states_of(trace, wanted):
     """Adds up a whole history's events."""
     blocks, reserved = {}, 0
     for number, each in enumerate(trace):
         if each["action"] == "alloc":
             blocks[hex(each["addr"])] = each["size"]
-        elif each["action"] == "free_requested":
-            del blocks[hex(each["addr"])]
+        elif each["action"].startswith("free") and not completes_at_once(trace, number):
+            blocks.pop(hex(each["addr"]), None)
         reserved += GROWTH.get(each["action"], 0) * each["size"]
         if number in wanted:
             used = sum(blocks.values())
@@ -57,7 +64,7 @@ def press(tab, *keys):
 
 @pytest.fixture(scope="module")
 def demo():
-    return json.loads(ullage("explain", DEMO, "--json").stdout)
+    return explain(DEMO)
 
 
 @pytest.mark.parametrize("seed", [None, 1, 2, 3])
@@ -103,8 +110,10 @@ def test_it_opens_at_the_failure_with_the_peak_one_button_away(visit, demo):
 
 def test_the_timeline_is_painted_with_roles_and_the_failure_in_either_theme(visit):
     count = """name => {
-        const canvas = byId("timeline"), pen = canvas.getContext("2d");
-        const { data } = pen.getImageData(0, 0, canvas.width, canvas.height);
+        const { width, height } = byId("timeline");
+        const pen = new OffscreenCanvas(width, height).getContext("2d");
+        pen.drawImage(byId("timeline"), 0, 0);
+        const { data } = pen.getImageData(0, 0, width, height);
         const [r, g, b] = colour(name).match(/\\w\\w/g).map((digits) => parseInt(digits, 16));
         const [wanted] = new Uint32Array(Uint8Array.of(r, g, b, 255).buffer);
         return new Uint32Array(data.buffer).filter((pixel) => pixel === wanted).length;
@@ -136,10 +145,10 @@ def test_tab_reaches_every_control_and_each_has_a_name(visit):
 
 def test_keys_move_and_zoom_the_timeline(visit, demo):
     tab, last = visit(DEMO), demo["events"] - 1
-    starts = [step["first_event"] for step in demo["steps"] if step["first_event"]]
+    starts = [step["first_event"] for step in demo["steps"]]
     tab.focus("#timeline")
-    press(tab, "Home", "PageDown", "PageDown", "Shift+ArrowRight")
-    assert moment(tab) == starts[1] + 1 and " · step " in tab.inner_text("#when")
+    press(tab, "Home", "PageDown", "Shift+ArrowRight")
+    assert moment(tab) == starts[1] + 1 and " · step 2" in tab.inner_text("#when")
     press(tab, "+", "+", "+")
     first, end = view(tab)
     assert first <= moment(tab) <= end and end - first == pytest.approx(last / 8, abs=2)

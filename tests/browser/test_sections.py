@@ -8,7 +8,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 
 from bench.browser import PAINTED
-from helpers import DEMO, MIB, segment, snapshot, ullage
+from helpers import DEMO, MIB, explain, segment, snapshot
 from pages import MESSAGE, NAMES, make_page, profiler_trace, saved, steady, with_names
 
 SECTIONS = {"ranks", "messages", "bytes", "holders", "what-if", "timeline", "map", "flame"}
@@ -57,14 +57,15 @@ def test_an_input_gets_its_sections_in_a_wide_window_and_a_narrow_one(
 
 
 def test_sizes_are_written_as_the_command_writes_them(visit):
-    tab, text = visit(DEMO), ullage("explain", DEMO).stdout
-    assert len(rows(tab, "bytes")) > 5
-    for label, size, _ in rows(tab, "bytes"):
-        assert size in text or label not in text
+    sizes = [1023, 1024, 8 * MIB + MIB // 8, 1024 * MIB - 1, 21_770_190_000, 1 << 40]
+    tab = visit(MESSAGE)
+    for size in sizes:
+        verdict = explain(snapshot([segment(0, size)]))["verdict"]
+        assert f" {tab.evaluate('sizeText', size)} " in verdict
 
 
 def test_the_what_if_table_has_every_replay_and_the_best_setting_can_be_copied(visit):
-    trials = json.loads(ullage("explain", DEMO, "--json").stdout)["what_if"]
+    trials = explain(DEMO)["what_if"]
     tab = visit(DEMO)
     fits = tab.locator("#what-if td.word").all_inner_texts()
     assert fits == ["Yes" if trial["fits"] else "No" for trial in trials]
@@ -124,13 +125,11 @@ def test_ipython_displays_a_page_that_works_inside_the_notebook(open_page, tmp_p
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     shell = InteractiveShell.instance(user_ns={"job": with_names(NAMES)})
     with capture_output() as captured:
-        shell.run_cell(
-            "import ullage; found = ullage.explain(job); display(found); found"
-        ).raise_error()
-    found = shell.user_ns["found"]
+        ran = shell.run_cell("import ullage; found = ullage.explain(job); display(found); found")
+    found = ran.result
     InteractiveShell.clear_instance()
-    displayed, last_value = (output.data for output in captured.outputs)
-    assert displayed == last_value and displayed["text/plain"] == str(found)
+    displayed = captured.outputs[0].data
+    assert displayed["text/plain"] == str(found) and found.headline in captured.stdout
 
     notebook = f"<meta charset=utf-8><h1>Notebook</h1>{displayed['text/html'] * 2}"
     tab = open_page(saved(tmp_path / "notebook.html", notebook))

@@ -8,7 +8,7 @@ import pytest
 
 import helpers
 import ullage
-from helpers import DEMO, MIB
+from helpers import DEMO, MIB, explain
 from pages import MESSAGE, NAMES, make_page, saved, steady, with_names
 
 
@@ -18,7 +18,7 @@ def test_it_has_the_commands_text_json_and_page(tmp_path):
     assert isinstance(found, ullage.Explanation) and found.cause == "fragmentation"
     assert f"{found}\n" == text and repr(found).startswith(found.headline)
     assert found.to_html() == page.read_text("utf-8")
-    fields = json.loads(helpers.ullage("explain", DEMO, "--json").stdout)
+    fields = explain(DEMO)
     assert found.to_dict() == fields
     assert all(getattr(found, key) == found[key] == value for key, value in fields.items())
     assert not hasattr(found, "messages")

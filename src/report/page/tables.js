@@ -52,7 +52,7 @@ function readLives() {
     const end = (freed[count] = table.eventAfter(event));
     const usual = !(head & UNUSUAL);
     size[count] = usual ? Math.ceil(bytes / BLOCK_UNIT) * BLOCK_UNIT : bytes + table.number();
-    idle[count] = usual ? end + 1 : table.eventAfter(end);
+    idle[count] = usual ? end : table.eventAfter(end);
   }
   return { count, address, requested, size, born, freed, idle, kind };
 }
