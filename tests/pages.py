@@ -3,8 +3,9 @@
 import json
 import pickle
 
-from helpers import MIB, event, freed, segment, snapshot, ullage
 from logs import message
+
+from helpers import MIB, event, freed, segment, snapshot, ullage
 
 MESSAGE = message(request=2048, free=1100, allocated=16282, cached=6144)
 NAMES = [

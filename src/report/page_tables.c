@@ -54,8 +54,8 @@ static ul_status write_lives(tables *self)
         const ul_life *life = &self->explanation->lives.items[i];
         if (life->born >= self->end || life->idle <= self->first)
             continue;
-        bool usual = life->size == ul_round_up(life->requested, UL_BLOCK_UNIT) &&
-                     life->idle == life->freed;
+        bool usual =
+            life->size == ul_round_up(life->requested, UL_BLOCK_UNIT) && life->idle == life->freed;
         uint64_t kind;
         UL_TRY(ul_owners_add(&self->owners, life, &kind));
         ul_row row = {.length = 0};

@@ -1,12 +1,11 @@
 """The pictures show what the snapshot holds, and can be worked by keys and by pointer."""
 
-import json
 import re
 
 import pytest
 
 from bench import jobs, workloads
-from helpers import BASE, DEMO, MIB, event, explain, mixed_script, record, segment, snapshot, ullage
+from helpers import BASE, DEMO, MIB, event, explain, mixed_script, record, segment, snapshot
 
 STATE = """events => {
     const history = new JobHistory(JSON.parse(byId("about").textContent));

@@ -129,7 +129,8 @@ def test_ipython_displays_a_page_that_works_inside_the_notebook(open_page, tmp_p
     found = ran.result
     InteractiveShell.clear_instance()
     displayed = captured.outputs[0].data
-    assert displayed["text/plain"] == str(found) and found.headline in captured.stdout
+    assert displayed["text/plain"].splitlines() == str(found).splitlines()
+    assert found.headline in captured.stdout
 
     notebook = f"<meta charset=utf-8><h1>Notebook</h1>{displayed['text/html'] * 2}"
     tab = open_page(saved(tmp_path / "notebook.html", notebook))

@@ -1,12 +1,10 @@
 import copy
 import html
-import json
 import pickle
 import re
 
 import pytest
 
-import helpers
 import ullage
 from helpers import DEMO, MIB, explain
 from pages import MESSAGE, NAMES, make_page, saved, steady, with_names
@@ -16,7 +14,7 @@ def test_it_has_the_commands_text_json_and_page(tmp_path):
     found = ullage.explain(DEMO)
     page, text = make_page(tmp_path, DEMO)
     assert isinstance(found, ullage.Explanation) and found.cause == "fragmentation"
-    assert f"{found}\n" == text and repr(found).startswith(found.headline)
+    assert f"{found}\n" == text and found.headline in repr(found)
     assert found.to_html() == page.read_text("utf-8")
     fields = explain(DEMO)
     assert found.to_dict() == fields

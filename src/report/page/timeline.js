@@ -32,7 +32,7 @@ class Timeline {
     this.chart.draw();
     const percent = (events) => `${(100 * events) / this.history.events}%`;
     styled(byId("window"), { left: percent(this.view.from), width: percent(this.span) });
-    const [from, last] = [Math.floor(this.view.from), Math.ceil(this.view.to) - 1];
+    const [from, last] = [Math.round(this.view.from), Math.round(this.view.to) - 1];
     fill(byId("view"), `Events ${countText(from)} to ${countText(last)}`);
     this.placeCursor();
   }
