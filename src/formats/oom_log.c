@@ -1,7 +1,7 @@
-/* Sorting a log's lines by the process that wrote them, and finding the messages in each one's. */
+/* Finding the messages in what each process wrote to a log. */
 #include <stdio.h>
 
-#include "formats/log_lines.h"
+#include "formats/log_writers.h"
 #include "formats/oom_wordings.h"
 #include "formats/values.h"
 
@@ -9,38 +9,28 @@
 #define CONTEXT 160          /* What is kept before an anchor, */
 #define LONGEST_MESSAGE 3000 /* and after it. */
 #define STRIDE 512
-#define LONGEST_EXCEPTION 64
 
-#define MAX_WRITERS 16384
 #define MAX_FRAMES 256
 #define LINES_AFTER_FRAME 8 /* The source line, its carets, and the breaks in those. */
 
-/* A process, as far as the prefixes tell them apart. */
-typedef struct writer {
-    char text[CONTEXT + LONGEST_MESSAGE + 2 * STRIDE]; /* Its latest output, squeezed. */
+/* What one process wrote. */
+typedef struct output {
+    char text[CONTEXT + LONGEST_MESSAGE + 2 * STRIDE]; /* The latest of it, squeezed. */
     size_t length, searched;
     const ul_wording *wording; /* Of the message that it is in the middle of, or NULL. */
     size_t start;
     ul_message message;
-    int64_t rank;
-    /* A line with no prefix may be the rest of one that had. This counts the characters since a
-     * prefix that an exception followed. */
-    size_t since_exception;
-    bool has_prefix;
-    struct writer *inner;      /* Whose prefix came after its own, on its latest line with two. */
     UL_ARRAY(ul_frame) frames; /* Of its latest traceback, outermost first. */
     size_t lines_since_frame;
-} writer;
+} output;
 
 typedef struct reader {
     ul_oom_log *out;
-    UL_ARRAY(writer *) writers;
-    ul_map writer_of_key;
-    writer *latest;
+    ul_log_writers writers;
+    UL_ARRAY(output) outputs; /* One for each. */
     ul_values names;
     UL_ARRAY(char) piece;
     uint64_t line, found;
-    bool line_has_prefix, after_bare_prefix;
     bool begins_anchor[1 << 12]; /* By the hash of eight characters. */
 } reader;
 
@@ -64,7 +54,7 @@ static int compare_messages(const void *left, const void *right)
     return ul_compare(((const ul_message *)left)->order, ((const ul_message *)right)->order);
 }
 
-static ul_status close_message(reader *self, writer *from, size_t end)
+static ul_status close_message(reader *self, output *from, size_t end)
 {
     if (!from->wording)
         return UL_OK;
@@ -83,7 +73,7 @@ static ul_status close_message(reader *self, writer *from, size_t end)
     return status;
 }
 
-static ul_status open_message(reader *self, writer *from, const ul_wording *wording, size_t at)
+static ul_status open_message(reader *self, output *from, const ul_wording *wording, size_t at)
 {
     /* A message may have two anchors, one after the other, as it may be cut short between them. */
     if (from->wording && from->wording != wording && wording->phrases &&
@@ -92,11 +82,11 @@ static ul_status open_message(reader *self, writer *from, const ul_wording *word
         return UL_OK;
     UL_TRY(close_message(self, from, at));
     ul_oom_log *log = self->out;
-    bool has_rank =
-        from->has_prefix || from->since_exception <= LONGEST_EXCEPTION + (from->length - at);
+    const ul_log_writers *writers = &self->writers;
     from->wording = wording;
     from->start = at;
-    from->message = (ul_message){.rank = has_rank ? from->rank : UL_NO_RANK,
+    from->message = (ul_message){.rank = writers->is_sure ? writers->all.items[writers->latest].rank
+                                                          : UL_NO_RANK,
                                  .line = self->line,
                                  .order = self->found++,
                                  .traceback = {log->frames.count}};
@@ -116,7 +106,7 @@ static const ul_wording *anchor_at(const char *text)
 }
 
 /* Leaves room for a stride. */
-static ul_status search(reader *self, writer *from)
+static ul_status search(reader *self, output *from)
 {
     for (size_t at = from->searched; at + sizeof(uint64_t) <= from->length; at++) {
         const char *text = from->text + at;
@@ -157,7 +147,7 @@ static size_t squeeze(const char **text, char *out)
 
 /* ---- Tracebacks ---- */
 
-static ul_status follow_traceback(reader *self, writer *from, const char *text)
+static ul_status follow_traceback(reader *self, output *from, const char *text)
 {
     from->lines_since_frame++;
     bool is_frame = !strncmp(text, "File \"", 6);
@@ -181,45 +171,16 @@ static ul_status follow_traceback(reader *self, writer *from, const char *text)
 
 /* ---- Lines ---- */
 
-static ul_status turn_to(reader *self, ul_log_prefix prefix)
+static ul_status read_piece(reader *self, const char *text, bool begins_line)
 {
-    uint64_t key = (uint64_t)(prefix.rank != UL_NO_RANK ? prefix.rank : -1 - prefix.process);
-    const uint64_t *known = ul_map_find(&self->writer_of_key, key);
-    if (known || self->writers.count == MAX_WRITERS) {
-        self->latest = self->writers.items[known ? *known : 0];
-        return UL_OK;
-    }
-    UL_TRY(UL_RESERVE(self->writers, self->writers.count + 1));
-    if (!(self->latest = calloc(1, sizeof(writer))))
-        return ul_fail_host_memory();
-    self->latest->rank = prefix.rank;
-    self->writers.items[self->writers.count++] = self->latest;
-    return ul_map_put(&self->writer_of_key, key, self->writers.count - 1);
-}
-
-static ul_status read_piece(reader *self, const char *text)
-{
-    ul_log_prefix prefix = ul_log_prefix_of(text);
-    text += prefix.length;
-    bool has_prefix = prefix.rank != UL_NO_RANK || prefix.process;
-    writer *outer = self->after_bare_prefix ? self->latest : NULL;
-    if (has_prefix)
-        UL_TRY(turn_to(self, prefix));
-    if (has_prefix && outer && outer != self->latest)
-        outer->inner = self->latest;
-    else if (has_prefix && *text && self->latest->inner && self->latest->inner->wording)
-        self->latest = self->latest->inner; /* The rest of a broken line has only the outer. */
-    self->after_bare_prefix = has_prefix && !*text;
-    writer *from = self->latest;
-    from->has_prefix = self->line_has_prefix |= has_prefix;
-    if (has_prefix)
-        from->since_exception = !strncmp(text, "torch.", 6) || strstr(text, "Error") ? 0 : STRIDE;
+    UL_TRY(ul_log_writers_take(&self->writers, &text, begins_line));
+    while (self->outputs.count <= self->writers.latest)
+        UL_TRY(UL_PUSH(self->outputs, (output){0}));
+    output *from = &self->outputs.items[self->writers.latest];
     if (*text)
         UL_TRY(follow_traceback(self, from, text));
     while (*text) {
-        size_t count = squeeze(&text, from->text + from->length);
-        from->length += count;
-        from->since_exception += count;
+        from->length += squeeze(&text, from->text + from->length);
         UL_TRY(search(self, from));
     }
     return UL_OK;
@@ -230,7 +191,6 @@ static ul_status read_lines(reader *self, ul_input *input)
     for (const ul_wording *wording = ul_wordings; wording->anchor; wording++)
         self->begins_anchor[hash_at(wording->anchor)] = true;
     UL_TRY(ul_values_init(&self->names, (const char *[]){""}, 1));
-    UL_TRY(turn_to(self, (ul_log_prefix){.rank = UL_NO_RANK}));
     /* Lines are numbered as grep does, to which a progress bar is one. */
     for (self->line = 1;; self->line += input->at[-1] == '\n') {
         const char *at;
@@ -239,14 +199,14 @@ static ul_status read_lines(reader *self, ul_input *input)
         if (!at)
             break;
         UL_TRY(UL_RESERVE(self->piece, length + 1));
-        self->line_has_prefix = self->after_bare_prefix = false;
-        for (const char *end = at + length; at < end;) {
+        for (const char *first = at, *end = at + length; at < end;) {
+            bool begins_line = at == first;
             ul_log_take_piece(&at, end, self->piece.items);
-            UL_TRY(read_piece(self, self->piece.items));
+            UL_TRY(read_piece(self, self->piece.items, begins_line));
         }
     }
-    for (size_t i = 0; i < self->writers.count; i++)
-        UL_TRY(close_message(self, self->writers.items[i], self->writers.items[i]->length));
+    for (size_t i = 0; i < self->outputs.count; i++)
+        UL_TRY(close_message(self, &self->outputs.items[i], self->outputs.items[i].length));
     return UL_OK;
 }
 
@@ -257,13 +217,11 @@ ul_status ul_oom_log_load(ul_input *input, ul_oom_log *out)
     ul_status status = read_lines(&self, input);
     UL_SORT(out->messages, compare_messages);
     ul_values_move_text(&self.names, &out->text);
-    for (size_t i = 0; i < self.writers.count; i++) {
-        free(self.writers.items[i]->frames.items);
-        free(self.writers.items[i]);
-    }
-    free(self.writers.items);
+    for (size_t i = 0; i < self.outputs.count; i++)
+        free(self.outputs.items[i].frames.items);
+    free(self.outputs.items);
     free(self.piece.items);
-    ul_map_clear(&self.writer_of_key);
+    ul_log_writers_clear(&self.writers);
     ul_values_clear(&self.names);
     return status;
 }
