@@ -46,6 +46,14 @@ static char take_escape(const char **at, const char *end)
 {
     while (*at < end && **at == '\\')
         ++*at;
+    size_t digits = has(*at, end, "x") ? 2 : has(*at, end, "u") ? 4 : 0;
+    char code[5] = "";
+    if (digits && (size_t)(end - *at) > digits &&
+        strspn(memcpy(code, *at + 1, digits), DIGITS "abcdefABCDEF") == digits) {
+        *at += 1 + digits;
+        long point = strtol(code, NULL, 16);
+        return (char)(point < 0x7f ? point : ' ');
+    }
     if (*at == end || !**at || !strchr("nrt\"'", **at))
         return ' ';
     char letter = *(*at)++;

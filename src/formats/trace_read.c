@@ -77,9 +77,11 @@ static ul_status add_change(ul_trace *self, const fields *in)
     double bytes;
     if (!read_time(values, in->of[TS], &change.time_ns))
         return ul_fail(UL_ERR_FORMAT, "a memory event has no time in 'ts'");
-    if (!ul_value_double(values, in->of[BYTES], &bytes))
+    if (ul_value_tag(in->of[BYTES]) == UL_TAG_WIDE)
+        bytes = (double)number_up_to(values, in->of[BYTES], UINT64_MAX);
+    else if (!ul_value_double(values, in->of[BYTES], &bytes))
         return ul_fail(UL_ERR_FORMAT, "a memory event has no number in 'Bytes'");
-    if (!(fabs(bytes) <= (change.failed ? 0x1p62 : (double)UL_SNAPSHOT_MAX_BYTES)))
+    if (!(fabs(bytes) <= (change.failed ? 0x1.fffffffffffffp62 : (double)UL_SNAPSHOT_MAX_BYTES)))
         return ul_fail(UL_ERR_FORMAT, "a memory event's 'Bytes' is over the limit of 16 TiB");
     change.bytes = (int64_t)bytes;
     UL_TRY(find_thread(self, in->of[TID], &change.thread));

@@ -1,0 +1,77 @@
+"""Snapshots as JSON, in zip archives, and as torch.save() wraps them."""
+
+import gzip
+import io
+import json
+import pickle
+import zipfile
+
+import pytest
+
+from helpers import MIB, event, explain, freed, refusal, replay, segment, snapshot
+
+FRAMES = [{"name": "f\xe9\U0001f600", "filename": "job.py", "line": 3}]
+EVENTS = [
+    event("segment_alloc", 0, 20 * MIB),
+    event("alloc", 0, 3 * MIB, frames=FRAMES, extra={"size": [1, {"size": None}], "n": -1e-3}),
+    event("alloc", 3 * MIB, 2.0 * MIB, frames=[]),
+    *freed(0, 3 * MIB),
+]
+SETTINGS = {"max_split_size": -1, "garbage_collection_threshold": 5e-5, "expandable_segments": False}
+SMALL = snapshot([segment(0, -3 * MIB, 2 * MIB, -15 * MIB)], EVENTS, allocator_settings=SETTINGS)
+PICKLE, JSON = pickle.dumps(SMALL), json.dumps(SMALL).encode()
+
+
+class Pipe(io.BytesIO):
+    """An archive written here has each size after its data."""
+
+    def seek(self, *_):
+        raise OSError
+
+
+def zipped(members, method=zipfile.ZIP_DEFLATED, kind=io.BytesIO, wide=False):
+    out = kind()
+    with zipfile.ZipFile(out, "w", method) as archive:
+        for name, data in members.items():
+            with archive.open(name, "w", force_zip64=wide) as member:
+                member.write(data)
+    return out.getvalue()
+
+
+MAC = {"run/": b"", "run/.DS_Store": bytes(9000), "run/a": PICKLE, "__MACOSX/run/._a": b"x"}
+PREAMBLE = [0x1950A86A20F9469CFC6C, 1001, {"little_endian": True, "type_sizes": {"a": 2, "b": 4}}]
+SAME = {
+    "JSON": JSON,
+    "JSON, sorted and indented": json.dumps(SMALL, indent=1, sort_keys=True).encode(),
+    "JSON from PowerShell": json.dumps(SMALL, ensure_ascii=False).encode("utf-16"),
+    "JSON, gzipped and zipped": zipped({"a": gzip.compress(JSON)}),
+    "stored": zipped({"a": PICKLE}, zipfile.ZIP_STORED),
+    "from macOS": zipped(MAC, kind=Pipe),
+    "zip64": zipped(MAC, kind=Pipe, wide=True),
+    "torch.save": zipped({"a/data.pkl": PICKLE, "a/version": b"3"}, zipfile.ZIP_STORED, Pipe),
+    "torch.save, repacked": zipped({"a/data.pkl": PICKLE, "a/version": b"3"}),
+    "torch.save of old": b"".join(pickle.dumps(part, 2) for part in [*PREAMBLE, SMALL, []]),
+}
+BAD = {
+    "several files": zipped({"rank0": PICKLE, "rank1": PICKLE}),
+    "checksum": zipped({"a": PICKLE}, zipfile.ZIP_STORED).replace(b"job.py", b"job.px"),
+    "other than by deflate": zipped({"a": PICKLE}, zipfile.ZIP_BZIP2),
+    "its zip data stops": zipped({"a": PICKLE})[:99],
+    "the JSON stops at byte 400": JSON[:400],
+    "is not valid JSON near byte": JSON.replace(b'"job.py"', b"job.py"),
+    "'size' is not a whole number": JSON.replace(b"3145728", b"1e999"),
+    "nests deeper than the limit": b'{"device_traces": ' + b"[" * 999,
+    "same keys again and again": b'{"device_traces": 1' + b', "size": 1' * 999,
+    "longer than the limit of 16 MiB": b'{"device_traces": "' + b"a" * (17 * MIB),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_the_wrapping_changes_nothing(name):
+    assert explain(SAME[name]) == explain(PICKLE)
+    assert replay(SAME[name]) == replay(PICKLE)
+
+
+@pytest.mark.parametrize("cause", BAD)
+def test_a_bad_wrapping_is_named(cause):
+    assert cause in refusal(BAD[cause])
