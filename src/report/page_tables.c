@@ -74,7 +74,7 @@ static ul_status write_lives(tables *self)
     return UL_OK;
 }
 
-/* Rows: birth; address, from the row before; size; end; stream. Mapped pages are the unusual. */
+/* Rows: birth; address, from the row before; size; end; stream; pool. Mapped pages are unusual. */
 static ul_status write_extents(tables *self)
 {
     uint64_t before = 0;
@@ -88,6 +88,7 @@ static ul_status write_extents(tables *self)
         ul_row_add(&row, extent->size);
         add_later_event(&row, extent->gone, extent->born);
         ul_row_add(&row, extent->stream);
+        ul_row_add(&row, extent->pool);
         ul_row_write(&row, self->file);
         before = extent->address;
     }

@@ -47,7 +47,8 @@ def test_an_input_gets_its_sections_in_a_wide_window_and_a_narrow_one(
     result, tab = json.loads(printed), open_page(path)
     assert tab.inner_text("h1") == result["headline"]
     text = tab.inner_text("main")
-    assert all(each["text"] in text for each in result["findings"] + result["remedies"])
+    told = [each for each in result["findings"] if each["kind"] not in ("request", "holder")]
+    assert all(each["text"] in text for each in told + result["remedies"])
     assert all(sentence in text for sentence in [result["verdict"], *result["notes"]])
     for width in (1200, 320):
         tab.set_viewport_size({"width": width, "height": 800})

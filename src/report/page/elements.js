@@ -29,6 +29,12 @@ function make(selector, ...children) {
   return fill(element, children);
 }
 
+const list = (selector, items) =>
+  make(
+    selector,
+    items.map((item) => make("li", item)),
+  );
+
 function styled(element, style) {
   Object.assign(element.style, style);
   return element;
@@ -37,6 +43,8 @@ function styled(element, style) {
 // A role, a part or a line of the charts has a colour of the same name in the style sheet.
 const tinted = (element, name) => styled(element, { backgroundColor: `var(--${name})` });
 const swatch = (name) => tinted(make("span.swatch"), name);
+
+const legendItem = ({ name, label }) => make("li", swatch(name), label);
 
 function meter(share, name) {
   const bar = styled(make("span"), { width: `${100 * clamp(share, 0, 1)}%` });

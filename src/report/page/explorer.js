@@ -1,58 +1,60 @@
 // The three pictures, and the one moment that they all show.
 
-function showExplorer(about) {
-  const history = new JobHistory(about);
-  const hasEvents = history.events > 1;
-  byId("explorer").hidden = false;
-  byId("moment").hidden = byId("timeline-section").hidden = !hasEvents;
+class Explorer {
+  constructor(history) {
+    const { first, end, events } = history;
+    this.history = history;
+    byId("explorer").hidden = false;
+    byId("moment").hidden = byId("timeline-section").hidden = events === 1;
+    byId("map-section").hidden = !history.hasAddresses;
+    if (end - first < events) this.tellOfOutline();
 
-  byId("map-section").hidden = !history.hasAddresses;
-
-  const slider = Object.assign(byId("slider"), { min: history.first, max: history.end - 1 });
-  const timeline = hasEvents && new Timeline(history, choose);
-  const [map, flame] = [new AddressMap(history), new Flame(history)];
-  const landmarks = { peak: history.peak, failure: history.failure ? history.moment : -1 };
-
-  function choose(wanted) {
-    const event = clamp(wanted, history.first, history.end - 1);
-    const point = history.pointOf(event);
-    slider.value = event;
-    slider.ariaValueText = history.momentText(event);
-    const [allocated, reserved] = [history.allocatedAt(point), history.reserved[point]].map(
-      sizeText,
-    );
-    fill(byId("when"), history.momentText(event));
-    fill(
-      byId("levels"),
-      `${allocated} allocated`,
-      history.hasReserved && ` · ${reserved} reserved`,
-    );
-    const landmark = ["failure", "peak"].find((name) => landmarks[name] === event);
-    const when = !hasEvents
-      ? "the dump"
-      : landmark
-        ? `the ${landmark}`
-        : `event ${countText(event)}`;
-    for (const label of document.querySelectorAll(".at")) fill(label, `at ${when}`);
-    for (const name in landmarks) byId(`to-${name}`).ariaPressed = landmarks[name] === event;
-
-    const blocks = history.blocksAt(event);
-    if (timeline) timeline.showMoment(event);
-    map.showMoment(event, blocks);
-    flame.showMoment(blocks);
+    this.timeline = events > 1 ? new Timeline(history, (event) => this.choose(event)) : null;
+    this.map = new AddressMap(history);
+    this.flame = new Flame(history);
+    this.slider = Object.assign(byId("slider"), { min: first, max: end - 1 });
+    this.slider.oninput = () => this.choose(this.slider.valueAsNumber);
+    this.landmarks = { failure: history.failure ? history.moment : -1, peak: history.peak };
+    for (const [name, event] of Object.entries(this.landmarks)) {
+      byId(`to-${name}`).hidden = event < first || event >= end;
+      byId(`to-${name}`).onclick = () => this.choose(event);
+    }
   }
 
-  if (!hasEvents) map.showLegend(); // Otherwise the timeline's is just above.
-  slider.oninput = () => choose(slider.valueAsNumber);
-  for (const [name, event] of Object.entries(landmarks)) {
-    byId(`to-${name}`).hidden = event < history.first || event >= history.end;
-    byId(`to-${name}`).onclick = () => choose(event);
-  }
-  if (history.end - history.first < history.events)
+  tellOfOutline() {
+    const { first, end, events } = this.history;
     show(
       "thinned",
-      `This history has ${countText(history.events)} events. The page has every block of events ` +
-        `${countText(history.first)} to ${countText(history.end - 1)}, and an outline of the rest.`,
+      `This history has ${countText(events)} events. The page has every block of events ` +
+        `${countText(first)} to ${countText(end - 1)}, and an outline of the rest.`,
     );
-  choose(history.moment);
+  }
+
+  choose(wanted) {
+    const event = clamp(wanted, this.history.first, this.history.end - 1);
+    const blocks = this.history.blocksAt(event);
+    this.describe(event);
+    this.timeline?.showMoment(event);
+    this.map.showMoment(event, blocks);
+    this.flame.showMoment(blocks);
+  }
+
+  nameOf(event) {
+    if (!this.timeline) return "the dump";
+    const name = Object.keys(this.landmarks).find((each) => this.landmarks[each] === event);
+    return name ? `the ${name}` : `event ${countText(event)}`;
+  }
+
+  describe(event) {
+    const { history, slider } = this;
+    const point = history.pointOf(event);
+    const reserved = history.hasReserved && ` · ${sizeText(history.reserved[point])} reserved`;
+    slider.value = event;
+    slider.ariaValueText = history.momentText(event);
+    fill(byId("when"), history.momentText(event));
+    fill(byId("levels"), `${sizeText(history.allocatedAt(point))} allocated`, reserved);
+    for (const label of document.querySelectorAll(".at")) fill(label, `at ${this.nameOf(event)}`);
+    for (const [name, at] of Object.entries(this.landmarks))
+      byId(`to-${name}`).ariaPressed = at === event;
+  }
 }

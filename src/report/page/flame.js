@@ -2,6 +2,7 @@
 
 const FLAME_ROW = 22;
 const LEAST_CELL = 1 / 1000;
+const MOST_CELLS = 2000;
 
 // The frames to show for a kind of block. One with no stack may still have a site.
 function shownFrames(kind, withFramework) {
@@ -66,30 +67,22 @@ class Flame {
     this.focus(top);
   }
 
+  // Row by row, so that where there are too many cells it is the deepest that wait for a zoom.
   draw(top) {
     this.cells = [];
     for (let cell = top.parent; cell; cell = cell.parent) this.place(cell, 0, 1);
-    for (const waiting = [[top, 0]]; waiting.length; ) {
-      let [cell, left] = waiting.pop();
+    const queue = [[top, 0]];
+    for (let [cell, left] of queue) {
       this.place(cell, left, cell.bytes / top.bytes || 1);
-      const inner = [];
+      if (queue.length > MOST_CELLS) continue;
       for (const child of [...cell.children.values()].sort((a, b) => b.bytes - a.bytes)) {
-        if (child.bytes > LEAST_CELL * top.bytes) inner.unshift([child, left]);
+        if (child.bytes > LEAST_CELL * top.bytes) queue.push([child, left]);
         left += child.bytes / top.bytes;
       }
-      waiting.push(...inner);
     }
-    const height = `${FLAME_ROW * (most(this.cells, ({ depth }) => depth) + 1)}px`;
-    fill(
-      this.element,
-      styled(
-        make(
-          "div",
-          this.cells.map(({ button }) => button),
-        ),
-        { height },
-      ),
-    );
+    const height = `${FLAME_ROW * (this.cells.at(-1).depth + 1)}px`;
+    const buttons = this.cells.map(({ button }) => button);
+    fill(this.element, styled(make("div", buttons), { height }));
     this.setCurrent(top);
   }
 
@@ -103,7 +96,6 @@ class Flame {
       make("div", name, " ", make("span", detail)),
     );
     button.style.setProperty("--tint", `var(--${cell.role?.name ?? "reserved"})`);
-
     button.tabIndex = -1;
     button.onclick = () => this.zoom(cell);
     button.onfocus = () => this.setCurrent(cell);

@@ -22,7 +22,8 @@ function showPage(result, about) {
   showExplanation(result, about);
   if (result.ranks) showRanks(result, about);
   if (result.failures) showMessages(result, about);
-  if (about.history) showExplorer(about);
+  if (about.history) new Explorer(new JobHistory(about)).choose(about.history.moment);
+  addEventListener("scroll", hideTip);
 }
 
 showPage(...["result", "about"].map((id) => JSON.parse(byId(id).textContent)));

@@ -1,13 +1,17 @@
 // The address map. Segments run on from row to row like text, all to one scale, and each stream
 // starts a new row. The chosen piece's segment is drawn again below, at full width.
 
-const MAP_ROWS = 14;
+const MAP_ROWS = 12;
+const MAP_PITCH = 21;
+const MOST_NAMED_STREAMS = 12;
 const CACHED = { name: "cached", label: "cached" };
 
 class AddressMap {
   constructor(history) {
     Object.assign(this, { history, canvas: byId("map"), strip: byId("segment"), segments: [] });
     keepDrawn(this.canvas, () => this.draw());
+    const painted = history.layers.filter((layer) => layer !== history.rounding);
+    fill(byId("map-legend"), [...painted, CACHED].map(legendItem));
     this.listenToPointer(this.canvas, () => this.boxes);
     this.listenToPointer(this.strip, () => this.stripBoxes);
     const step = (items, item, by) => items[clamp(items.indexOf(item) + by, 0, items.length - 1)];
@@ -26,18 +30,14 @@ class AddressMap {
   showMoment(event, blocks) {
     this.segments = segmentsAt(this.history, event, blocks);
     this.pieces = this.segments.flatMap((segment) => segment.pieces);
-    const free = this.pieces.filter((piece) => !piece.kind);
-    const [total, largest] = [sum, most].map((fold) => sizeText(fold(free, (piece) => piece.size)));
-    fill(
-      byId("map-summary"),
-      this.history.hasSegments
-        ? `${counted(blocks.length, "block")} in ${counted(this.segments.length, "segment")}. ` +
-            `${total} is cached, in ${counted(free.length, "piece")} of at most ${largest}.`
-        : `${counted(blocks.length, "block")}. The input does not say where the cached bytes lie.`,
-    );
+    const streams = new Set(this.segments.map(({ stream }) => stream)).size;
+    // A named stream takes a row for its name, and may leave most of its last row empty.
+    this.spareRows = streams > 1 && streams <= MOST_NAMED_STREAMS ? 2 * streams - 1 : 0;
+    this.canvas.style.height = `${(MAP_ROWS + this.spareRows) * MAP_PITCH}px`;
+    fill(byId("map-summary"), this.summary());
     // What the user chose is followed from moment to moment, by its address.
     const same = this.pieces.find(
-      (piece) => piece.address <= this.watched && this.watched < endOf(piece),
+      (each) => each.address <= this.watched && this.watched < endOf(each),
     );
     this.chosen = same ?? mostTellingPiece(this.segments);
     this.describe();
@@ -51,33 +51,39 @@ class AddressMap {
     this.draw();
   }
 
+  // A block wins over the free bytes beside it, since it may be only a pixel wide.
   listenToPointer(canvas, boxesOf) {
-    const pieceAt = ({ offsetX: x, offsetY: y }) =>
-      boxesOf()?.findLast(
-        (box) => x >= box.x && x < box.x + box.width + 1 && y >= box.y && y < box.y + box.height,
-      )?.piece;
+    const pieceAt = ({ offsetX, offsetY }) => {
+      const isUnder = ({ x, y, width, height }) =>
+        offsetX >= x - 1 && offsetX < x + width + 1 && offsetY >= y && offsetY < y + height;
+      const under = boxesOf()
+        .filter(isUnder)
+        .map(({ piece }) => piece);
+      return under.findLast(({ kind }) => kind) ?? under[0];
+    };
     canvas.onclick = (pointer) => this.choose(pieceAt(pointer));
     canvas.onpointerleave = hideTip;
     canvas.onpointermove = (pointer) => {
       const piece = pieceAt(pointer);
-      if (!piece) return hideTip();
-      showTip(
-        pointer,
-        this.heading(piece),
-        piece.kind?.site && make("code", placeText(piece.kind.site)),
-      );
+      if (piece) showTip(pointer, this.heading(piece), this.siteOf(piece));
+      else hideTip();
     };
   }
 
   // ---- Words ----
 
-  showLegend() {
-    const { layers, rounding } = this.history;
-    const shown = [...layers.filter((layer) => layer !== rounding), CACHED];
-    fill(
-      byId("map-legend"),
-      shown.map(({ name, label }) => make("li", swatch(name), label)),
-    );
+  summary() {
+    const free = this.pieces.filter(({ kind }) => !kind);
+    const blocks = counted(this.pieces.length - free.length, "block");
+    if (!this.history.hasSegments)
+      return `${blocks}. A trace places neither cached bytes nor blocks that were always there.`;
+    const [total, largest] = [sum, most].map((fold) => sizeText(fold(free, ({ size }) => size)));
+    const cached = `${total} is cached, in ${counted(free.length, "piece")} of at most ${largest}.`;
+    return `${blocks} in ${counted(this.segments.length, "segment")}. ${free.length ? cached : ""}`;
+  }
+
+  siteOf({ kind }) {
+    return kind?.site && make("code", placeText(kind.site));
   }
 
   heading({ layer = CACHED, size }) {
@@ -89,47 +95,41 @@ class AddressMap {
     return handle === "0" ? "the default stream" : `stream ${handle}`;
   }
 
+  segmentText({ address, size, free, stream, pool, expandable, isRun }) {
+    const where = `at ${addressText(address)}: ${sizeText(size)}`;
+    if (isRun) return `Run of blocks ${where}`;
+    const owner = `on ${this.streamName(stream)}${pool ? ", in a private pool" : ""}`;
+    const noun = expandable ? "Run of mapped pages" : "Segment";
+    return `${noun} ${where}, ${sizeText(free)} of it cached, ${owner}`;
+  }
+
+  factsOf({ kind, address, requested, born, freed }) {
+    const facts = [addressText(address)];
+    if (kind) facts.push(`${counted(requested, "byte")} requested`);
+    if (born) facts.push(`allocated at event ${countText(born)}`);
+    if (kind && this.history.events > 1)
+      facts.push(freed < Infinity ? `freed at event ${countText(freed)}` : "there to the end");
+    return make("p.faint", facts.join(" · "));
+  }
+
   describe() {
     const piece = this.chosen;
     byId("chosen").hidden = !piece;
     if (!piece) return;
-    const { address, size, free, stream, expandable, isRun } = piece.segment;
-    const noun = isRun ? "Run of blocks" : expandable ? "Run of mapped pages" : "Segment";
-    const where = `at ${addressText(address)} on ${this.streamName(stream)}`;
-    fill(
-      byId("segment-summary"),
-      `${noun} ${where}: ${sizeText(size)}, ${sizeText(free)} of it cached`,
-    );
-    const { events } = this.history;
-    const facts = [
-      addressText(piece.address),
-      piece.kind && `${counted(piece.requested, "byte")} requested`,
-      piece.born && `allocated at event ${countText(piece.born)}`,
-      piece.kind &&
-        events > 1 &&
-        (piece.freed < events ? `freed at event ${countText(piece.freed)}` : "never freed"),
-    ];
-    const site = piece.kind?.site && make("code", placeText(piece.kind.site));
-    fill(
-      byId("piece"),
-      this.heading(piece),
-      make("p.faint", facts.filter(Boolean).join(" · ")),
-      site,
-    );
+    fill(byId("segment-summary"), this.segmentText(piece.segment));
+    fill(byId("piece"), this.heading(piece), this.factsOf(piece), this.siteOf(piece));
     const frames = piece.kind ? framesOf(piece.kind) : [];
+    const line = (frame) => make(frame.isFramework ? "li.faint" : "li", placeText(frame));
     byId("stack").hidden = !frames.length;
-    fill(
-      byId("frames"),
-      frames.map((frame) => make(frame.isFramework ? "li.faint" : "li", placeText(frame))),
-    );
+    fill(byId("frames"), frames.map(line));
   }
 
   // ---- Drawing ----
 
   draw() {
-    const { pen, width, height } = freshPen(this.canvas);
-    if (!width) return;
-    this.boxes = this.layOut(pen, width, height);
+    const { pen, width } = freshPen(this.canvas);
+    if (width <= 4) return;
+    this.boxes = this.layOut(pen, width - 4);
     this.paint(pen, this.boxes);
     const strip = freshPen(this.strip);
     const { pieces = [], address, size } = this.chosen?.segment ?? {};
@@ -142,42 +142,31 @@ class AddressMap {
   }
 
   // A box for each piece, or several if it crosses the end of a row. It writes the streams' names.
-  layOut(pen, fullWidth, fullHeight) {
-    const { segments } = this;
-    const streams = new Set(segments.map(({ stream }) => stream)).size;
-    const titled = streams > 1 && streams <= MAP_ROWS / 2;
-    const rows = MAP_ROWS - (titled ? 2 * streams - 1 : 0);
-    const [width, pitch] = [fullWidth - 4, (fullHeight - 2) / MAP_ROWS];
-    const gap = Math.min(3, (rows * width) / 5 / segments.length);
-    const bytes = Math.max(
-      this.history.highest,
-      sum(segments, ({ size }) => size),
-    );
-    const scale = (rows * width - gap * segments.length) / bytes;
+  layOut(pen, width) {
+    const { segments, history } = this;
+    const gap = Math.min(3, (MAP_ROWS * width) / 5 / segments.length);
+    const bytes = sum(segments, ({ size }) => size);
+    const room = MAP_ROWS * width - gap * segments.length;
+    const scale = room / Math.max(bytes, history.hasSegments ? history.highest : 1);
     const boxes = [];
     let start = 0;
-    segments.forEach((segment, i) => {
-      if (titled && segment.stream !== segments[i - 1]?.stream) {
+    segments.forEach(({ stream, address, size, pieces }, i) => {
+      if (this.spareRows && stream !== segments[i - 1]?.stream) {
         const row = Math.ceil(start / width);
         pen.fillStyle = colour("faint");
-        pen.fillText(capital(this.streamName(segment.stream)), 2, (row + 0.55) * pitch);
+        pen.fillText(capital(this.streamName(stream)), 2, (row + 0.55) * MAP_PITCH);
         start = (row + 1) * width;
       }
-      for (const piece of segment.pieces) {
-        const from = start + (piece.address - segment.address) * scale;
-        const to = from + piece.size * scale;
-        for (let row = Math.floor(from / width); row * width < to && row < MAP_ROWS; row++) {
-          const [left, right] = [from, to].map((at) => clamp(at - row * width, 0, width));
-          boxes.push({
-            piece,
-            x: 2 + left,
-            y: 2 + row * pitch,
-            width: right - left,
-            height: pitch - 5,
-          });
+      for (const piece of pieces) {
+        const from = start + (piece.address - address) * scale;
+        const to = from + Math.min(piece.size, size) * scale;
+        for (let row = Math.floor(from / width); row * width < to; row++) {
+          const [left, right] = [from, to].map((at) => 2 + clamp(at - row * width, 0, width));
+          const y = 2 + row * MAP_PITCH;
+          boxes.push({ piece, x: left, y, width: right - left, height: MAP_PITCH - 5 });
         }
       }
-      start += segment.size * scale + gap;
+      start += size * scale + gap;
     });
     return boxes;
   }

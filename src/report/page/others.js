@@ -24,18 +24,14 @@ function showRanks({ ranks, differs, file }, labels) {
     ["Steps", "number", (rank) => countText(rank.step_count || null)],
     ["Cause", "word", outcome],
   ];
-  const used = Object.entries(labels.roles).filter(([name]) =>
-    ranks.some(({ roles }) => roles[name]),
-  );
+  const used = Object.keys(labels.roles).filter((name) => ranks.some(({ roles }) => roles[name]));
+  const legend = used.map((name) => legendItem({ name, label: labels.roles[name] }));
   show(
     "ranks",
     make("p", differs?.text ?? `None of the ${countText(ranks.length)} stands out.`),
     table("Ranks", columns, ranks, (rank) => (rank.differs ? "marked" : "")),
-    make(
-      "ul.legend",
-      used.map(([name, label]) => make("li", swatch(name), label)),
-    ),
-    make("p.faint", "The rest of this page is about ", make("code", file), "."),
+    make("ul.legend", legend),
+    make("p.faint", "The verdict and the rest of this page are about ", make("code", file), "."),
   );
 }
 
@@ -46,10 +42,8 @@ function showMessages({ failures, differs, verdict, moment, ranks }, labels) {
     showBytes({ kind: "failure", parts: told.parts, request_bytes: told.requested_bytes }, labels);
 
   // Warnings are left out where they would crowd out the errors.
-  const rows = (failures.length > MOST_MESSAGES && errors.length ? errors : failures).slice(
-    0,
-    MOST_MESSAGES,
-  );
+  const wanted = failures.length > MOST_MESSAGES && errors.length ? errors : failures;
+  const rows = wanted.slice(0, MOST_MESSAGES);
   const hasManyFiles = rows.some(({ file }) => file !== told.file);
   const part = (name, heading) => [heading, "number", ({ parts }) => sizeText(parts[name])];
   const columns = [

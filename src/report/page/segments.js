@@ -6,11 +6,11 @@ const endOf = ({ address, size }) => address + size;
 // Mapped pages that touch are one segment.
 function joinRuns(extents) {
   const segments = [];
-  for (const { address, size, stream, expandable } of extents.sort(byAddress)) {
+  for (const { address, size, stream, pool, expandable } of extents.sort(byAddress)) {
     const last = segments.at(-1);
     if (expandable && last?.expandable && last.stream === stream && endOf(last) === address)
       last.size += size;
-    else segments.push({ address, size, stream, expandable, blocks: [] });
+    else segments.push({ address, size, stream, pool, expandable, blocks: [] });
   }
   return segments;
 }
@@ -23,12 +23,11 @@ function placeBlocks(segments, blocks) {
     while (next < segments.length && endOf(segments[next]) <= block.address) next++;
     let home = segments[next];
     if (!home || home.address > block.address) {
+      const { address, kind } = block;
+      if (!runs.length || endOf(runs.at(-1)) < address)
+        runs.push({ address, size: 0, stream: kind.stream, isRun: true, blocks: [] });
       home = runs.at(-1);
-      if (!home || endOf(home) < block.address)
-        runs.push(
-          (home = { address: block.address, stream: block.kind.stream, isRun: true, blocks: [] }),
-        );
-      home.size = Math.max(home.size ?? 0, endOf(block) - home.address);
+      home.size = Math.max(home.size, endOf(block) - home.address);
     }
     home.blocks.push(block);
   }
@@ -54,7 +53,9 @@ function cover(segment) {
 // By stream, and then by address.
 function segmentsAt(history, event, blocks) {
   const live = history.extents.filter(({ born, gone }) => born <= event && event < gone);
-  const segments = placeBlocks(history.hasSegments ? joinRuns(live) : [], blocks);
+  const placed = placeBlocks(joinRuns(live), blocks);
+  // A trace's one segment is made up, and so is the block in it.
+  const segments = placed.filter(({ isRun }) => isRun || history.hasSegments);
   segments.forEach(cover);
   return segments.sort((a, b) => a.stream - b.stream || byAddress(a, b));
 }

@@ -68,6 +68,7 @@ function readExtents() {
       size: table.number(),
       gone: table.eventAfter(born),
       stream: table.number(),
+      pool: table.number(),
     };
   });
 }

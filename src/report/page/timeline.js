@@ -10,7 +10,6 @@ class Timeline {
     this.view = this.whole = { from: 0, to: history.events };
     this.canvas.ariaValueMin = history.first;
     this.canvas.ariaValueMax = history.end - 1;
-    this.draw();
     keepDrawn(this.canvas, () => {
       new Chart(byId("overview"), history, this.whole, NO_MARGINS).drawSilhouette();
       this.draw();
@@ -67,8 +66,8 @@ class Timeline {
     this.cursor = event;
     this.canvas.ariaValueNow = event;
     this.canvas.ariaValueText = this.history.momentText(event);
-    if (this.sees(event)) this.placeCursor();
-    else this.look(event - this.span / 2, this.span);
+    if (!this.sees(event)) this.look(event - this.span / 2, this.span);
+    else if (this.chart) this.placeCursor();
     fill(byId("legend"), this.levels(this.history.pointOf(event)));
   }
 

@@ -1,6 +1,7 @@
 // The verdict, the evidence and the remedies, from the keys of docs/explain.md.
 
 const MOST_HOLDERS = 200;
+const TABLED_FINDINGS = ["request", "holder"];
 
 const tag = (text, tone = "plain") => make(`span.tag.${tone}`, text);
 const placeCode = (place) => placeText(place) && make("code", placeText(place));
@@ -101,19 +102,13 @@ function showBytes({ kind, parts, roles = {}, request_bytes: request }, labels) 
   if (halves.some(Boolean)) show("bytes", heading, make("div.pair", halves));
 }
 
-// What the verdict or the table of ranks has already told is left out.
+// What the verdict or a table tells anyway is left out.
 function showFindings({ findings, verdict, differs }) {
-  const fresh = findings.filter(
-    ({ text }, i) => (i || !verdict.includes(text)) && text !== differs?.text,
-  );
-  if (fresh.length)
-    show(
-      "findings",
-      make(
-        "ul.items",
-        fresh.map(({ text }) => make("li", text)),
-      ),
-    );
+  const texts = findings
+    .filter(({ kind }) => !TABLED_FINDINGS.includes(kind))
+    .map(({ text }) => text);
+  const fresh = texts.filter((text) => !verdict.includes(text) && text !== differs?.text);
+  if (fresh.length) show("findings", list("ul.items", fresh));
 }
 
 function showRemedies({ remedies }) {
@@ -137,7 +132,7 @@ function showHolders({ kind, holders }, labels) {
     ["In use", "number", ({ bytes }) => sizeText(bytes)],
     ["", "gauge", ({ bytes, role }) => meter(bytes / holders[0].bytes, role)],
     ["Line", "code", (holder) => placeCode(holder) || make("span.faint", "no line recorded")],
-    ["Role", "word", ({ role }) => [swatch(role), labels.roles[role]]],
+    ["Role", "phrase", ({ role }) => [swatch(role), labels.roles[role]]],
     ["Blocks", "number", ({ blocks }) => countText(blocks)],
   ];
   const rest = holders.slice(MOST_HOLDERS);
@@ -153,33 +148,29 @@ function showHolders({ kind, holders }, labels) {
   );
 }
 
+function settingOf({ policy, conf, recorded, best, estimate }) {
+  const name = conf ? make("code", conf) : "PyTorch's defaults";
+  return make(
+    "div.tags",
+    policy === "torch" ? name : `ullage's ${policy} policy`,
+    recorded && tag("As recorded"),
+    best && tag("Best setting", "good"),
+    estimate && tag("Estimate"),
+  );
+}
+
 function showWhatIf({ what_if: trials, failed }) {
   const highest = most(trials, (trial) => trial.peak_reserved_bytes);
-  const setting = ({ policy, conf, recorded, best, estimate }) =>
-    make(
-      "div.tags",
-      policy !== "torch"
-        ? `ullage's policy, ${policy}`
-        : conf
-          ? make("code", conf)
-          : "PyTorch's defaults",
-      recorded && tag("As recorded"),
-      best && tag("Best setting", "good"),
-      estimate && tag("Estimate"),
-    );
+  const calls = (trial) => countText(trial.num_device_alloc + trial.num_device_free);
   const columns = [
-    ["Setting", "code", setting],
+    ["Setting", "code", settingOf],
     ["Fits", "word", (trial) => (trial.fits ? tag("Yes", "good") : tag("No", "bad"))],
     ["Peak reserved", "number", (trial) => trial.fits && sizeText(trial.peak_reserved_bytes)],
     ["", "gauge", (trial) => trial.fits && meter(trial.peak_reserved_bytes / highest, "in_use")],
     ["Saves", "number", (trial) => sizeText(trial.saved_bytes || null)],
     ["Fails at event", "number", (trial) => countText(trial.failed_at_event)],
     ["Retries", "number", (trial) => countText(trial.num_alloc_retries)],
-    [
-      "Device calls",
-      "number",
-      (trial) => countText(trial.num_device_alloc + trial.num_device_free),
-    ],
+    ["Device calls", "number", calls],
   ];
   show(
     "what-if",
@@ -202,12 +193,5 @@ function showExplanation(result, labels) {
     showHolders(moment, labels);
   }
   if (result.what_if?.length) showWhatIf(result);
-  if (notes.length)
-    show(
-      "notes",
-      make(
-        "ul",
-        notes.map((note) => make("li", note)),
-      ),
-    );
+  if (notes.length) show("notes", list("ul", notes));
 }
