@@ -7,6 +7,7 @@
 #define DRIVER_MARGIN (64 * UL_MIB)
 /* A context, with the kernels and buffers of cuBLAS, cuDNN and NCCL. */
 #define USUAL_OUTSIDE (2 * UL_GIB)
+#define MOST_GIANTS 4
 
 uint64_t ul_deficit(const ul_inquiry *self)
 {
@@ -55,42 +56,61 @@ static bool is_outside(const ul_inquiry *self)
     return taken >= ul_max(device / 10, usual + ul_max(ul_deficit(self), usual / 2));
 }
 
-/* One block that takes a quarter of the device, or a few that take half. */
-static bool is_large(ul_inquiry *self)
+/* The request and the blocks in use that take an eighth of the device each, but for the model's. */
+typedef struct giants {
+    size_t count;
+    uint64_t sum, largest;
+} giants;
+
+static giants find_giants(ul_inquiry *self)
 {
     const ul_moment *moment = &self->out->moment;
-    uint64_t eighth = self->out->usable / 8, largest = moment->request;
-    uint64_t sum = moment->request >= eighth ? moment->request : 0;
-    size_t count = sum != 0;
-    if (moment->request >= 2 * eighth)
-        return true;
+    uint64_t eighth = self->out->usable / 8;
+    bool is_giant = moment->request >= eighth;
+    giants found = {is_giant, is_giant ? moment->request : 0, moment->request};
     for (size_t i = 0; i < self->out->lives.count; i++) {
         const ul_life *life = &self->out->lives.items[i];
-        bool is_passing = life->role == UL_ROLE_ACTIVATIONS || life->role == UL_ROLE_TEMPORARIES ||
-                          life->role == UL_ROLE_KEPT || life->role == UL_ROLE_WORKSPACES;
-        if (!is_passing || life->requested < eighth || !ul_is_in_use(life, moment->event))
+        bool is_model = life->role == UL_ROLE_PARAMETERS || life->role == UL_ROLE_GRADIENTS ||
+                        life->role == UL_ROLE_OPTIMIZER_STATE || life->role == UL_ROLE_KV_CACHE;
+        if (is_model || life->role == UL_ROLE_UNKNOWN || life->requested < eighth ||
+            !ul_is_in_use(life, moment->event))
             continue;
-        sum += life->requested;
-        count++;
-        self->giant = life->size > largest + UL_PAGE_SIZE ? i : self->giant;
-        largest = ul_max(largest, life->requested);
+        if (life->requested > found.largest && moment->request < 2 * eighth)
+            self->giant = i;
+        found = (giants){found.count + 1, found.sum + life->requested,
+                         ul_max(found.largest, life->requested)};
     }
-    return count <= 4 && (sum >= 4 * eighth || largest >= 3 * eighth);
+    return found;
+}
+
+static bool is_large(const ul_inquiry *self, giants found)
+{
+    uint64_t eighth = self->out->usable / 8;
+    return self->out->moment.request >= 2 * eighth ||
+           (found.count <= MOST_GIANTS && (found.sum >= 4 * eighth || found.largest >= 3 * eighth));
 }
 
 /* Any full device has a little in its cache. That is to blame only if it is more than a little, and
- * if the rest of the step is not known to need more than the device has. */
-static ul_cause blame_cache(const ul_inquiry *self)
+ * if having it back would do more than put off the failure. */
+static bool is_cache(const ul_inquiry *self, giants found)
 {
     const ul_explanation *out = self->out;
-    const uint64_t *parts = out->moment.parts;
-    uint64_t wasted = out->moment.reserved - parts[UL_PART_IN_USE];
-    uint64_t foreign = self->other_stream + self->other_pool + parts[UL_PART_WAITING];
-    bool is_vast = wasted >= out->usable / 4;
-    if (ul_deficit(self) || wasted < out->usable / 32 ||
-        (self->step_need > out->usable && !is_vast))
-        return UL_CAUSE_NONE;
-    return foreign > wasted / 2 ? UL_CAUSE_STREAM_CACHE : UL_CAUSE_FRAGMENTATION;
+    uint64_t in_use = out->moment.parts[UL_PART_IN_USE], wasted = out->moment.reserved - in_use;
+    uint64_t little = out->usable / 32;
+    if (ul_deficit(self) || wasted < little || wasted < out->growth.bytes / 8)
+        return false;
+    if (found.count > 1 && found.sum >= out->usable / 4 * 3 &&
+        in_use + out->moment.request + little > out->usable)
+        return false;
+    return self->step_need <= out->usable || wasted >= out->usable / 4;
+}
+
+static ul_cause blame_cache(const ul_inquiry *self)
+{
+    const ul_moment *moment = &self->out->moment;
+    uint64_t foreign = self->other_stream + self->other_pool + moment->parts[UL_PART_WAITING];
+    bool is_foreign = foreign > (moment->reserved - moment->parts[UL_PART_IN_USE]) / 2;
+    return is_foreign ? UL_CAUSE_STREAM_CACHE : UL_CAUSE_FRAGMENTATION;
 }
 
 static ul_cause cause_of_failure(ul_inquiry *self)
@@ -106,9 +126,10 @@ static ul_cause cause_of_failure(ul_inquiry *self)
         return UL_CAUSE_OUTSIDE_ALLOCATOR;
     if (self->unused.bytes >= ul_max(ul_deficit(self), out->usable / 5))
         return UL_CAUSE_UNUSED_ACTIVATIONS;
-    if (blame_cache(self) != UL_CAUSE_NONE)
+    giants found = find_giants(self);
+    if (is_cache(self, found))
         return blame_cache(self);
-    return is_large(self) ? UL_CAUSE_LARGE_ALLOCATION : UL_CAUSE_SHORTAGE;
+    return is_large(self, found) ? UL_CAUSE_LARGE_ALLOCATION : UL_CAUSE_SHORTAGE;
 }
 
 static bool is_over_capacity(const ul_inquiry *self)
@@ -131,7 +152,7 @@ void ul_decide_cause(ul_inquiry *self)
     else if (is_leak(self))
         out->cause = UL_CAUSE_LEAK;
     else if (out->over_capacity)
-        out->cause = ul_deficit(self) ? UL_CAUSE_SHORTAGE : UL_CAUSE_FRAGMENTATION;
+        out->cause = ul_deficit(self) ? UL_CAUSE_SHORTAGE : blame_cache(self);
     else
         out->cause = self->events ? UL_CAUSE_NONE : UL_CAUSE_UNKNOWN;
 }

@@ -7,7 +7,9 @@
 
 bool ul_matters(const ul_inquiry *self, uint64_t bytes)
 {
-    return bytes >= ul_max(self->out->moment.reserved / 20, 8 * UL_MIB);
+    const ul_moment *moment = &self->out->moment;
+    uint64_t whole = moment->kind == UL_MOMENT_FAILURE ? self->out->usable : moment->reserved;
+    return bytes >= ul_max(whole / 20, 8 * UL_MIB);
 }
 
 static void add_unless_cause(ul_inquiry *self, ul_finding finding)

@@ -28,6 +28,7 @@ typedef struct study {
     ul_inquiry *inquiry;
     size_t first, end; /* Steps. */
     uint32_t last_event;
+    bool has_spare_gradients;
     group *groups; /* By stack; then by site, for blocks that have none. */
     size_t count;
     uint64_t *by_site;
@@ -44,10 +45,22 @@ static bool survives(const study *self, const ul_life *life)
     return life->freed > self->last_event;
 }
 
-static bool may_grow(const ul_life *life, size_t step)
+static bool may_grow(const study *self, const ul_life *life, size_t step)
 {
     return life->role != UL_ROLE_OPTIMIZER_STATE && life->role != UL_ROLE_WORKSPACES &&
-           (step || life->role != UL_ROLE_PARAMETERS);
+           (step || life->role != UL_ROLE_PARAMETERS) &&
+           (self->has_spare_gradients || life->role != UL_ROLE_GRADIENTS);
+}
+
+/* Gradients may appear one by one, as layers are unfrozen, but a parameter needs only one. */
+static bool has_spare_gradients(const study *self)
+{
+    uint64_t roles[UL_ROLE_COUNT] = {0};
+    for (size_t i = 0; i < self->inquiry->out->lives.count; i++) {
+        const ul_life *life = &self->inquiry->out->lives.items[i];
+        roles[life->role] += ul_is_in_use(life, self->last_event) ? life->requested : 0;
+    }
+    return roles[UL_ROLE_GRADIENTS] > roles[UL_ROLE_PARAMETERS];
 }
 
 static void close_sum(group *self)
@@ -89,13 +102,13 @@ static void count_lives(const study *self)
     const ul_inquiry *inquiry = self->inquiry;
     const ul_life *lives = inquiry->out->lives.items;
     for (size_t i = 0; i < inquiry->older; i++)
-        if (lives[i].stack && survives(self, &lives[i]) && may_grow(&lives[i], 0))
+        if (lives[i].stack && survives(self, &lives[i]) && may_grow(self, &lives[i], 0))
             group_of(self, &lives[i])->older_bytes += lives[i].requested;
     for (size_t step = self->first; step < self->end; step++) {
         const ul_step *span = &inquiry->out->steps.items[step];
         for (size_t i = ul_life_from(inquiry, span->first), end = ul_life_from(inquiry, span->end);
              i < end; i++)
-            if (lives[i].freed >= span->end && may_grow(&lives[i], step))
+            if (lives[i].freed >= span->end && may_grow(self, &lives[i], step))
                 count_life(self, &lives[i], step);
     }
 }
@@ -166,7 +179,7 @@ static void recast_roles(const study *self)
     for (size_t i = 0; i < inquiry->out->lives.count; i++) {
         ul_life *life = &inquiry->out->lives.items[i];
         const group *each = group_of(self, life);
-        if (!each->per_step || !may_grow(life, life->born >= steps->end))
+        if (!each->per_step || !may_grow(self, life, life->born >= steps->end))
             continue;
         size_t step = ul_steps_before(inquiry, life->born);
         bool is_inner = life->stack || (step > each->first_step && step < each->last_step);
@@ -217,13 +230,13 @@ static ul_status study_steps(ul_inquiry *inquiry, size_t first, size_t end)
     if (end < first + 2)
         return UL_OK;
     study self = {inquiry, first, end,
-                  inquiry->failure != UL_NEVER && out->failed ? inquiry->failure
-                                                              : out->steps.items[end - 1].end - 1,
+                  out->failed ? inquiry->failure : out->steps.items[end - 1].end - 1,
                   .count = out->snapshot->stacks.count + 1 + out->sites.count};
     self.groups = calloc(self.count, sizeof *self.groups);
     self.by_site = calloc(out->sites.count + 1, sizeof *self.by_site);
     bool has_memory = self.groups && self.by_site;
     if (has_memory) {
+        self.has_spare_gradients = has_spare_gradients(&self);
         count_lives(&self);
         conclude(&self);
     }

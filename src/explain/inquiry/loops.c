@@ -51,9 +51,10 @@ static bool is_once_a_call(const ul_inquiry *self, range lives, uint32_t entry)
     return weights && calls > weights;
 }
 
-static ul_status split_at_calls(ul_inquiry *self, range lives, uint32_t entry)
+/* Unless `always`, the job must be seen outside the model in between, or the entry be its input. */
+static ul_status split_at_calls(ul_inquiry *self, range lives, uint32_t entry, bool always)
 {
-    bool always = is_once_a_call(self, lives, entry), has_entered = false, has_left = false;
+    bool has_entered = false, has_left = false;
     uint32_t previous = 0;
     for (uint32_t event = born(self, lives.first); event < ul_horizon(self); event++) {
         const ul_record *record = &self->records[event];
@@ -144,7 +145,14 @@ static ul_status split(ul_inquiry *self, range lives, ul_map *scratch)
 {
     uint32_t entry = 0;
     UL_TRY(find_entry(self, lives, scratch, &entry));
-    return entry ? split_at_calls(self, lives, entry) : split_by_rhythm(self, lives, scratch);
+    if (!entry)
+        return split_by_rhythm(self, lives, scratch);
+    size_t before = self->out->steps.count;
+    UL_TRY(split_at_calls(self, lives, entry, false));
+    if (self->out->steps.count >= before + FEWEST_TURNS || !is_once_a_call(self, lives, entry))
+        return UL_OK;
+    self->out->steps.count = before;
+    return split_at_calls(self, lives, entry, true);
 }
 
 ul_status ul_find_loop(ul_inquiry *self)

@@ -271,7 +271,9 @@ void ul_word_remedies(ul_inquiry *self)
         stop_leak(self);
     if (out->cause != UL_CAUSE_UNUSED_ACTIVATIONS && ul_matters(self, self->unused.bytes))
         turn_off_gradients(self);
-    if (out->cause == UL_CAUSE_SHORTAGE || out->over_budget ||
+    if (out->cause == UL_CAUSE_UNUSED_ACTIVATIONS && !self->unused.is_proven)
+advise(self, "If that call does train, halve its batch.", self->unused.bytes / 2, self->unused.site);
+if (out->cause == UL_CAUSE_SHORTAGE || out->over_budget ||
         (out->cause == UL_CAUSE_FRAGMENTATION && !out->best_trial))
         trim_holders(self);
     if (out->remedies.count > first)

@@ -27,9 +27,13 @@ static bool is_brief(const judge *self, size_t life)
            (life + BRIEF >= self->count || freed < self->lives[life + BRIEF].born);
 }
 
+/* The turns of a loop that follows the training do not age what the last step left. */
 static size_t steps_outlived(const judge *self, const ul_life *life)
 {
-    return ul_steps_before(self->inquiry, life->freed) - ul_steps_before(self->inquiry, life->born);
+    size_t born = ul_steps_before(self->inquiry, life->born),
+           freed = ul_steps_before(self->inquiry, life->freed);
+    size_t training = self->inquiry->training_steps;
+    return (born < training ? ul_min(freed, training) : freed) - born;
 }
 
 /* Made at the start and there at the end, or there for two ends of a step. */

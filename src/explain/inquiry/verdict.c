@@ -30,6 +30,13 @@ static const char *say_roles(ul_explanation *out)
     return count ? text : "nothing";
 }
 
+static const char *say_caller(ul_inquiry *self, uint32_t site, uint32_t caller)
+{
+    return caller && caller != site
+               ? ul_say(self->out, " (called from %s)", ul_say_site(self->out, caller))
+               : "";
+}
+
 static ul_finding make(ul_cause cause, const char *text, uint64_t bytes, uint32_t site)
 {
     return (ul_finding){ul_cause_name(cause), text, bytes, site};
@@ -39,19 +46,18 @@ ul_finding ul_leak_finding(ul_inquiry *self)
 {
     ul_explanation *out = self->out;
     const ul_growth *growth = &out->growth;
-    const char *outlook = "", *caller = "";
+    const char *outlook = "";
     if (growth->full_at && !out->failed)
         outlook = ul_say(out, " At this rate memory runs out at about step %s.",
                          ul_count_text(growth->full_at).text);
     else if (!out->failed)
         outlook = " Give --capacity to learn at which step memory will run out.";
-    if (self->leak_caller != growth->site)
-        caller = ul_say(out, "%s)", ul_say_at(out, " (called from ", self->leak_caller));
+
     const char *text =
         ul_say(out, "Each step keeps another %s%s%s%s and never frees it: %s so far.%s",
                UL_SIZE(growth->per_step), self->leaks_graph ? " of activations" : "",
-               ul_say_at(out, " made at ", growth->site), self->leak_caller ? caller : "",
-               UL_SIZE(growth->bytes), outlook);
+               ul_say_at(out, " made at ", growth->site),
+               say_caller(self, growth->site, self->leak_caller), UL_SIZE(growth->bytes), outlook);
     return make(UL_CAUSE_LEAK, text, growth->bytes, growth->site);
 }
 
@@ -63,7 +69,7 @@ ul_finding ul_unused_finding(ul_inquiry *self)
                at(self, unused->site), UL_SIZE(unused->bytes),
                unused->is_proven
                    ? "its results are dropped without one"
-                   : "none has ever followed it: it looks like evaluation with gradients on");
+                   : "none has ever followed it, so this looks like evaluation with gradients on. If one was to follow, the job is simply too large");
     return make(UL_CAUSE_UNUSED_ACTIVATIONS, text, unused->bytes, unused->site);
 }
 
@@ -255,8 +261,10 @@ static const char *say_situation(ul_inquiry *self)
                       out->peak_reserved
                           ? ul_say(out, " The most reserved was %s.", UL_SIZE(out->peak_reserved))
                           : "");
-    return ul_say(out, "A request for %s failed%s%s, with %s in use%s.", UL_SIZE(moment->request),
-                  at(self, moment->site), say_when(self), in_use.text,
+    return ul_say(out, "A request for %s failed%s%s%s, with %s in use%s.", UL_SIZE(moment->request),
+                  at(self, moment->site),
+                  say_caller(self, moment->site, self->calls[moment->stack].caller), say_when(self),
+                  in_use.text,
                   moment->knows_free ? ul_say(out, " and %s free on the device",
                                               UL_SIZE(moment->parts[UL_PART_FREE]))
                                      : "");
