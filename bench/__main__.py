@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import attention, calls, devices, page, reading, speed, waste
+from bench import attention, calls, devices, explaining, page, reading, speed, waste
 from bench.measure import Programs
 
 
@@ -13,7 +13,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"), help="where the programs are")
     parser.add_argument("--histories", type=Path, help="a folder of snapshots to add to `waste`")
-    parser.add_argument("--big", type=Path, help="an uncompressed snapshot for `reading` and `page`")
+    parser.add_argument("--big", type=Path, help="an uncompressed snapshot of a million events")
     parser.add_argument("tables", nargs="*", help="which tables to print (all)")
     args = parser.parse_args()
 
@@ -26,6 +26,7 @@ def main() -> None:
         "threads": lambda: speed.threads(programs),
         "waste": lambda: waste.waste(programs, histories),
         "reading": lambda: reading.reading(programs, args.big),
+        "explaining": lambda: explaining.explaining(programs, args.big),
         "page": lambda: page.page(programs, args.big),
         "devices": lambda: devices.devices(programs),
         "calls": calls.calls,

@@ -1,7 +1,6 @@
 #include "alloc/policy.h"
 #include "report/explain_report.h"
 
-#define SCHEMA 1
 #define MOST_STEPS 1000
 
 static void write_count(ul_json *json, const char *key, uint64_t count)
@@ -165,13 +164,4 @@ void ul_explain_write_keys(const ul_explanation *explanation, const char *name, 
         write_trial(json, &explanation->trials.items[i], i && i == explanation->best_trial);
     ul_json_close(json, ']');
     write_steps(json, explanation);
-}
-
-void ul_explain_write_json(const ul_explanation *explanation, const char *name, FILE *file)
-{
-    ul_json json = {.file = file};
-    ul_json_open(&json, NULL, '{');
-    ul_json_integer(&json, "schema", SCHEMA);
-    ul_explain_write_keys(explanation, name, &json);
-    ul_json_close(&json, '}');
 }

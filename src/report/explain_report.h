@@ -7,9 +7,8 @@
 
 /* `name` is that of the file, or of the job. */
 void ul_explain_write_text(const ul_explanation *explanation, const char *name, FILE *file);
-void ul_explain_write_json(const ul_explanation *explanation, const char *name, FILE *file);
 
-/* The same keys, but for `schema`, into an object that the caller has opened. */
+/* The JSON's keys, but for `schema`, into an object that the caller has opened. */
 void ul_explain_write_keys(const ul_explanation *explanation, const char *name, ul_json *json);
 
 /* ---- The parts that any kind of input has: the explanation needs no snapshot. ---- */

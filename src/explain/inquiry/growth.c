@@ -12,7 +12,7 @@
 typedef struct group {
     /* Of the survivors. */
     size_t generations, first_step, last_step, blocks;
-    uint64_t bytes, first_bytes, last_bytes, older_bytes;
+    uint64_t bytes, first_bytes, last_bytes, largest_between, older_bytes;
     size_t longest_let_go; /* The most ends of a step that a freed block had outlived. */
 
     /* Of the blocks that outlive their own step. */
@@ -87,6 +87,8 @@ static void count_life(const study *self, const ul_life *life, size_t step)
         return;
     }
     if (!each->generations || each->last_step != step) {
+        if (each->generations > 1)
+            each->largest_between = ul_max(each->largest_between, each->last_bytes);
         each->first_step = each->generations++ ? each->first_step : step;
         each->last_step = step;
         each->last_bytes = each->blocks = 0;
@@ -108,24 +110,29 @@ static void count_lives(const study *self)
         const ul_step *span = &inquiry->out->steps.items[step];
         for (size_t i = ul_life_from(inquiry, span->first), end = ul_life_from(inquiry, span->end);
              i < end; i++)
-            if (lives[i].freed >= span->end && may_grow(self, &lives[i], step))
+            if (lives[i].freed >= span->end && may_grow(self, &lives[i], step) &&
+                (step || lives[i].stack))
                 count_life(self, &lives[i], step);
     }
 }
 
-/* The first step's survivors may be set-up, and the last one's merely not yet replaced. */
+/* The first step's survivors may be set-up, and the last one's merely not yet replaced. Blocks
+ * without a stack are of all kinds, so one more step's are left out: the largest, which may be the
+ * optimizer's state. */
 static void judge_pile(const study *self, group *each, bool has_stack)
 {
     size_t span = each->last_step - each->first_step, since = self->end - 1 - each->last_step;
+    size_t doubted = has_stack ? 2 : 3;
     if (each->generations < 2 || each->longest_let_go >= self->end - each->first_step ||
         since * (each->generations - 1) > 2 * span)
         return;
-    if (each->generations > 2) {
-        uint64_t middle = each->bytes - each->first_bytes - each->last_bytes;
-        uint64_t typical = middle / (each->generations - 2);
+    if (each->generations > doubted) {
+        uint64_t sure = each->bytes - each->first_bytes - each->last_bytes -
+                        (has_stack ? 0 : each->largest_between);
+        uint64_t typical = sure / (each->generations - doubted);
         each->per_step =
             (uint64_t)((double)typical * (double)(each->generations - 1) / (double)span);
-        each->bytes = has_stack ? each->bytes + each->older_bytes : middle + 2 * typical;
+        each->bytes = has_stack ? each->bytes + each->older_bytes : sure + doubted * typical;
     } else if (self->inquiry->out->failed && span == 1 && !since && has_stack) {
         each->per_step = ul_min(each->first_bytes, each->last_bytes);
         each->bytes += each->older_bytes;
@@ -182,13 +189,26 @@ static void recast_roles(const study *self)
         if (!each->per_step || !may_grow(self, life, life->born >= steps->end))
             continue;
         size_t step = ul_steps_before(inquiry, life->born);
-        bool is_inner = life->stack || (step > each->first_step && step < each->last_step);
+        bool is_inner = life->stack || (step >= each->first_step && step < each->last_step);
         bool stays = each->piles
                          ? survives(self, life) && step < self->end && is_inner
                          : life->freed >= (step < self->end ? steps[step].end : self->last_event);
         if (stays)
             life->role = each->is_cache ? UL_ROLE_KV_CACHE : UL_ROLE_KEPT;
     }
+}
+
+/* A queue that filled before the history began lets go of older blocks as it takes new ones. */
+static bool is_offset(const study *self, const ul_growth *growth)
+{
+    const ul_explanation *out = self->inquiry->out;
+    uint64_t let_go = 0;
+    for (size_t i = 0; i < self->inquiry->older; i++) {
+        const ul_life *life = &out->lives.items[i];
+        if (!survives(self, life) && life->freed >= out->steps.items[self->first + 1].end)
+            let_go += life->requested;
+    }
+    return 2 * let_go > growth->per_step * ul_max(self->end - self->first - 2, 1);
 }
 
 static void conclude(const study *self)
@@ -210,7 +230,7 @@ static void conclude(const study *self)
         leaking_blocks += each->piles && call->phase == UL_PHASE_FORWARD ? each->blocks : 0;
     }
     ul_growth growth = kinds[kinds[1].per_step >= kinds[0].per_step];
-    if (growth.per_step < SMALLEST_GROWTH)
+    if (growth.per_step < SMALLEST_GROWTH || (growth.is_leak && is_offset(self, &growth)))
         return;
     recast_roles(self);
     if (growth.bytes <= inquiry->out->growth.bytes)

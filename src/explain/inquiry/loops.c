@@ -122,6 +122,17 @@ static ul_status split_at_beats(ul_inquiry *self, const beat *chosen)
     return UL_OK;
 }
 
+/* Layers keep a good part of what they allocate, for the backward pass, but not all of it. */
+static bool is_like_layers(const ul_inquiry *self, const beat *chosen)
+{
+    uint64_t made = 0;
+    for (size_t i = chosen->first + 1; i <= chosen->last; i++)
+        made += self->out->lives.items[i].requested;
+    uint64_t kept =
+        ul_excess(self->levels[born(self, chosen->last)], self->levels[born(self, chosen->first)]);
+    return kept >= made / 3 && kept < made - made / 20;
+}
+
 static ul_status split_by_rhythm(ul_inquiry *self, range lives, ul_map *index)
 {
     beats all = {0};
@@ -135,7 +146,7 @@ static ul_status split_by_rhythm(ul_inquiry *self, range lives, ul_map *index)
             (!chosen || each->count < chosen->count))
             chosen = each;
     }
-    if (chosen)
+    if (chosen && (self->has_stacks || !is_like_layers(self, chosen)))
         status = split_at_beats(self, chosen);
     free(all.items);
     return status;

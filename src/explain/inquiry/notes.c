@@ -58,38 +58,47 @@ static void note_history(ul_inquiry *self)
                    UL_SIZE(self->timeline.largest_survived)));
 }
 
-static void note_capacity(ul_inquiry *self)
+static bool has_greedy_trial(const ul_explanation *out)
+{
+    for (size_t i = 0; i < out->trials.count; i++)
+        if (out->trials.items[i].peak_reserved > out->peak_reserved / 4 * 5)
+            return true;
+    return false;
+}
+
+static const char *capacity_at_peak(ul_inquiry *self)
 {
     ul_explanation *out = self->out;
-    const ul_moment *moment = &out->moment;
-    if (moment->kind != UL_MOMENT_FAILURE && self->device_size)
-        ul_add_note(out,
-                    "The whole capacity is taken to be PyTorch's. On a real GPU the CUDA context "
-                    "takes some hundreds of MiB of it.");
-    else if (moment->kind != UL_MOMENT_FAILURE && out->trials.count && self->timeline.capacity)
-        ul_add_note(out, ul_say(out,
-                                "The device was full at times, so replays are held to %s. Give "
-                                "--capacity if you know what PyTorch could have.",
-                                UL_SIZE(self->timeline.capacity)));
-    else if (moment->kind != UL_MOMENT_FAILURE)
-        return;
-    else if (!moment->knows_free)
-        ul_add_note(
-            out, "The file does not say what the device had free, which is taken to be nothing.");
-    else if (!self->device_size && out->cause != UL_CAUSE_LIMIT)
-        ul_add_note(
+    if (self->device_size)
+        return "The whole capacity is taken to be PyTorch's. On a real GPU the CUDA context takes "
+               "some hundreds of MiB of it.";
+    if (out->trials.count && self->timeline.capacity)
+        return ul_say(out,
+                      "The device was full at times, so replays are held to %s. Give --capacity if "
+                      "you know what PyTorch could have.",
+                      UL_SIZE(self->timeline.capacity));
+    if (has_greedy_trial(out))
+        return "Replays have no limit, so they never flush the cache, and some settings reserve "
+               "more than a real device would let them. Give --capacity to set one.";
+    return NULL;
+}
+
+static const char *capacity_at_failure(ul_inquiry *self)
+{
+    ul_explanation *out = self->out;
+    if (!out->moment.knows_free)
+        return "The file does not say what the device had free, which is taken to be nothing.";
+    if (!self->device_size && out->cause != UL_CAUSE_LIMIT)
+        return ul_say(out,
+                      "PyTorch could have %s. If the GPU is much larger, something else holds the "
+                      "rest: give its size as --capacity.",
+                      UL_SIZE(out->usable));
+    if (self->device_size && !out->moment.knows_outside)
+        return ul_say(
             out,
-            ul_say(out,
-                   "PyTorch could have %s. If the GPU is much larger, something else holds the "
-                   "rest: give its size as --capacity.",
-                   UL_SIZE(out->usable)));
-    else if (self->device_size && !moment->knows_outside)
-        ul_add_note(
-            out,
-            ul_say(
-                out,
-                "The job had %s, which is more than --capacity. Only the replays are held to that.",
-                UL_SIZE(out->usable)));
+            "The job had %s, which is more than --capacity. Only the replays are held to that.",
+            UL_SIZE(out->usable));
+    return NULL;
 }
 
 /* A remedy that is a setting says this itself. */
@@ -111,5 +120,8 @@ void ul_word_notes(ul_inquiry *self)
     note_reach(self);
     note_source(self);
     note_history(self);
-    note_capacity(self);
+    bool failed = self->out->moment.kind == UL_MOMENT_FAILURE;
+    const char *capacity = failed ? capacity_at_failure(self) : capacity_at_peak(self);
+    if (capacity)
+        ul_add_note(self->out, capacity);
 }

@@ -43,6 +43,11 @@ static bool is_lasting(const judge *self, const ul_life *life)
            steps_outlived(self, life) >= 2;
 }
 
+static bool is_early(const judge *self, size_t life)
+{
+    return !ul_steps_before(self->inquiry, self->lives[life].born);
+}
+
 static bool has_weight_size(const judge *self, const ul_life *life)
 {
     return ul_map_find(&self->weight_sizes, life->requested);
@@ -157,7 +162,7 @@ static ul_status judge_each(judge *self)
         self->first_pass++;
     for (size_t i = 0; i < self->first_pass; i++)
         if (phases[i] == UL_PHASE_SETUP ||
-            (!is_brief(self, i) && is_lasting(self, &self->lives[i])))
+            (is_early(self, i) && !is_brief(self, i) && is_lasting(self, &self->lives[i])))
             UL_TRY(ul_map_put(&self->weight_sizes, self->lives[i].requested, 0));
     for (size_t i = 0; i < self->count; i++) {
         if (i == self->run_end) {
@@ -233,7 +238,7 @@ static ul_status match_all(judge *self, size_t last)
         if (life->role == UL_ROLE_PARAMETERS)
             match_to_model(self, i, model);
     }
-    for (size_t i = 0; i < self->first_pass; i++)
+    for (size_t i = 0; i < self->first_pass && is_early(self, i); i++)
         if (self->lives[i].role == UL_ROLE_UNKNOWN || self->lives[i].role == UL_ROLE_KEPT)
             match_to_model(self, i, model);
     return UL_OK;
