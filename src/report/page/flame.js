@@ -2,36 +2,44 @@
 
 const FLAME_ROW = 22;
 const LEAST_CELL = 1 / 1000;
-const MOST_CELLS = 2000;
+const LEAST_LABEL = 34; // Pixels.
+const MOST_CELLS = 1000;
 
-// The frames to show for a kind of block. One with no stack may still have a site.
-function shownFrames(kind, withFramework) {
-  const frames = framesOf(kind);
-  const own = frames.filter((frame) => withFramework || !frame.isFramework);
-  return own.length ? own : kind.site ? [kind.site] : frames.slice(-1);
-}
-
+// A cell stands for a role or a frame under its parent. `ofNode` remembers the cell of each node of
+// a stack, so that the frames which many stacks share are walked once.
 function buildFlame(history, blocks, withFramework) {
-  const totals = new Map();
-  for (const { kind, layer, requested } of blocks) {
-    if (layer === history.waiting) continue;
-    const [bytes, count] = totals.get(kind) ?? [0, 0];
-    totals.set(kind, [bytes + requested, count + 1]);
-  }
-  const cell = (fields) => ({ bytes: 0, blocks: 0, children: new Map(), ...fields });
-  const root = cell({ label: "in use", depth: 0 });
-  for (const [kind, [bytes, count]] of totals) {
-    const role = history.roles[kind.role];
-    const path = [root];
-    for (const key of [role, ...shownFrames(kind, withFramework)]) {
-      const parent = path.at(-1);
-      const fields = key === role ? { label: role.label } : { frame: key };
-      if (!parent.children.has(key))
-        parent.children.set(key, cell({ key, role, parent, depth: path.length, ...fields }));
-      path.push(parent.children.get(key));
+  const root = { label: "in use", depth: 0, bytes: 0, blocks: 0, children: new Map() };
+  const cells = [];
+  const childOf = (parent, key) => {
+    if (parent.children.has(key)) return parent.children.get(key);
+    const cell = { key, parent, depth: parent.depth + 1, bytes: 0, blocks: 0, children: new Map() };
+    if (parent === root) Object.assign(cell, { role: key, label: key.label, ofNode: new Map() });
+    else [cell.role, cell.frame] = [parent.role, key];
+    parent.children.set(key, cell);
+    cells.push(cell);
+    return cell;
+  };
+  const leafOf = ({ node, site, role }) => {
+    const top = childOf(root, history.roles[role]);
+    const unseen = [];
+    let at = node;
+    for (; at && !top.ofNode.has(at); at = at.caller) unseen.push(at);
+    let cell = at ? top.ofNode.get(at) : top;
+    for (const each of unseen.reverse()) {
+      if (withFramework || !each.frame.isFramework) cell = childOf(cell, each.frame);
+      top.ofNode.set(each, cell);
     }
-    for (const each of path) [each.bytes, each.blocks] = [each.bytes + bytes, each.blocks + count];
-  }
+    // A block with no frame to show may still have a site, or else one of the framework's.
+    const substitute = cell === top && (site ?? node?.frame);
+    return substitute ? childOf(top, substitute) : cell;
+  };
+  const add = (cell, bytes, count) => {
+    cell.bytes += bytes;
+    cell.blocks += count;
+  };
+  for (const { kind, layer, requested } of blocks)
+    if (layer !== history.waiting) add(leafOf(kind), requested, 1);
+  for (const cell of cells.reverse()) add(cell.parent, cell.bytes, cell.blocks);
   return root;
 }
 
@@ -50,6 +58,9 @@ class Flame {
       ArrowDown: () => this.focus(this.cells.find(({ parent }) => parent === this.current)),
       Escape: () => this.zoom(this.root),
     });
+    new ResizeObserver(
+      () => this.element.clientWidth !== this.width && this.draw(this.top),
+    ).observe(this.element);
     this.element.onpointerleave = () => this.describe(this.current);
   }
 
@@ -69,7 +80,7 @@ class Flame {
 
   // Row by row, so that where there are too many cells it is the deepest that wait for a zoom.
   draw(top) {
-    this.cells = [];
+    Object.assign(this, { top, cells: [], width: this.element.clientWidth });
     for (let cell = top.parent; cell; cell = cell.parent) this.place(cell, 0, 1);
     const queue = [[top, 0]];
     for (let [cell, left] of queue) {
@@ -91,10 +102,10 @@ class Flame {
     const place = frame && baseName(lineText(frame));
     const name = cell.label ?? (place || frame.function);
     const detail = [place && frame.function, sizeText(cell.bytes)].filter(Boolean).join(" · ");
-    const button = make(
-      frame ? "button.frame" : "button.group",
-      make("div", name, " ", make("span", detail)),
-    );
+    const isLegible = width * this.width >= LEAST_LABEL;
+    const label = isLegible && [name, " ", make("span", detail)];
+    const button = make(frame ? "button.frame" : "button.group", label);
+    button.ariaLabel = inert(`${name} ${detail}`);
     button.style.setProperty("--tint", `var(--${cell.role?.name ?? "reserved"})`);
     button.tabIndex = -1;
     button.onclick = () => this.zoom(cell);

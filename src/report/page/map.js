@@ -41,7 +41,7 @@ class AddressMap {
     );
     this.chosen = same ?? mostTellingPiece(this.segments);
     this.describe();
-    this.draw();
+    if (this.boxes) this.draw(); // The first drawing is keepDrawn()'s.
   }
 
   choose(piece) {
@@ -161,7 +161,8 @@ class AddressMap {
         const from = start + (piece.address - address) * scale;
         const to = from + Math.min(piece.size, size) * scale;
         for (let row = Math.floor(from / width); row * width < to; row++) {
-          const [left, right] = [from, to].map((at) => 2 + clamp(at - row * width, 0, width));
+          const left = 2 + Math.max(from - row * width, 0);
+          const right = 2 + Math.min(to - row * width, width);
           const y = 2 + row * MAP_PITCH;
           boxes.push({ piece, x: left, y, width: right - left, height: MAP_PITCH - 5 });
         }
@@ -171,19 +172,23 @@ class AddressMap {
     return boxes;
   }
 
-  // Free bytes first, so that a block too small for the scale still shows on top of them.
+  // Free bytes first, so that a block too small for the scale still shows on top of them. Of the
+  // blocks that begin and end in one pixel, one is enough.
   paint(pen, boxes) {
     const colours = new Map(this.history.layers.map((layer) => [layer, colour(layer.name)]));
+    const seam = colour("seam");
     pen.fillStyle = colour("cached");
     for (const { piece, x, y, width, height } of boxes)
-      if (!piece.kind) pen.fillRect(x, y, width, height);
-    const seam = colour("seam");
+      if (!piece.kind && width > 0.1) pen.fillRect(x, y, width, height);
+    let lastPixel;
     for (const { piece, x, y, width, height } of boxes) {
-      if (!piece.kind) continue;
+      if (!piece.kind || (width < 1 && Math.floor(x) === lastPixel)) continue;
+      lastPixel = Math.floor(x);
       pen.fillStyle = colours.get(piece.layer);
       pen.fillRect(x, y, Math.max(width, 1), height);
+      if (width <= 3) continue;
       pen.fillStyle = seam;
-      if (width > 3) pen.fillRect(x + width - 1, y, 1, height);
+      pen.fillRect(x + width - 1, y, 1, height);
     }
     Object.assign(pen, { strokeStyle: colour("text"), lineWidth: 2 });
     for (const { piece, x, y, width, height } of boxes)

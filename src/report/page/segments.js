@@ -42,7 +42,8 @@ function cover(segment) {
   };
   for (const block of segment.blocks) {
     skipTo(block.address);
-    pieces.push({ ...block, segment });
+    block.segment = segment;
+    pieces.push(block);
     reached = Math.max(reached, endOf(block));
   }
   skipTo(endOf(segment));

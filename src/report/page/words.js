@@ -19,7 +19,7 @@ function sizeText(bytes) {
 }
 
 const roundSizeText = (bytes) => sizeText(bytes).replace(/(\.\d*[1-9])0+ |\.0+ /, "$1 ");
-const countText = (count) => count?.toLocaleString("en-US");
+const countText = (count) => count?.toString().replace(/\B(?=(\d{3})+$)/g, ",");
 const counted = (count, noun) => `${countText(count)} ${noun}${count === 1 ? "" : "s"}`;
 const shareText = (part, whole) => `${(whole ? (100 * part) / whole : 0).toFixed(1)}%`;
 const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
