@@ -9,14 +9,13 @@ from bench.browser import PAINTED, chromium
 
 DEMO = "examples/oom-fragmentation.pickle.gz"
 PICTURE = "docs/report.png"
-# The verdict and the first two pictures, with nothing between them.
-LEFT_OUT = "main > :not(#verdict, #explorer), #explorer > :last-child, #moment, #chosen, .keys"
+LEFT_OUT = "section:not(#verdict, #remedies, #timeline-section, #map-section), #moment, #chosen"
 
 with tempfile.TemporaryDirectory() as folder, chromium() as browser:
     page = Path(folder, "page.html")
     subprocess.run([sys.argv[1], "explain", DEMO, "--html", page], stdout=subprocess.DEVNULL)
     tab = browser.new_page(viewport={"width": 1000, "height": 600})
     tab.goto(page.as_uri())
-    tab.add_style_tag(content=LEFT_OUT + " { display: none !important }")
+    tab.add_style_tag(content=LEFT_OUT + ", .keys { display: none !important }")
     tab.evaluate(PAINTED)
     tab.screenshot(path=PICTURE, full_page=True)
