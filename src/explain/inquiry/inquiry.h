@@ -95,9 +95,9 @@ ul_status ul_take_moment(ul_inquiry *self);     /* moment.c, with parts.c */
 ul_status ul_study_passes(ul_inquiry *self);    /* passes.c: `unused` and `step_need`. */
 ul_status ul_try_settings(ul_inquiry *self);    /* what_if.c */
 void ul_decide_cause(ul_inquiry *self);         /* cause.c */
-void ul_word_verdict(ul_inquiry *self);         /* verdict.c, with the first finding. */
+void ul_word_verdict(ul_inquiry *self);         /* verdict.c, with charges.c */
 void ul_word_findings(ul_inquiry *self);        /* findings.c */
-void ul_word_remedies(ul_inquiry *self);        /* remedies.c */
+void ul_word_remedies(ul_inquiry *self);        /* remedies.c, with savings.c */
 void ul_word_notes(ul_inquiry *self);           /* notes.c */
 
 /* ---- Shared by those ---- */
@@ -136,11 +136,28 @@ bool ul_matters(const ul_inquiry *self, uint64_t bytes);
 /* The blocks of a role that are in use at the moment, and were made in an earlier step. */
 ul_holder ul_held_over(const ul_inquiry *self, ul_role role);
 
-/* verdict.c: the findings that may be the cause, or stand beside it. */
+/* charges.c: the findings that may be the cause, or stand beside it. */
 ul_finding ul_leak_finding(ul_inquiry *self);
 ul_finding ul_unused_finding(ul_inquiry *self);
 ul_finding ul_split_finding(ul_inquiry *self);
 ul_finding ul_stream_finding(ul_inquiry *self);
+ul_finding ul_large_finding(ul_inquiry *self);
+ul_finding ul_shortage_finding(ul_inquiry *self);
+ul_finding ul_limit_finding(ul_inquiry *self);
+ul_finding ul_outside_finding(ul_inquiry *self);
+const char *ul_say_roles(ul_explanation *out);
+const char *ul_say_caller(ul_inquiry *self, uint32_t site, uint32_t caller);
+
+/* remedies.c: adds one that saves up to `bytes`, by estimate; 0 if that is not known. */
+void ul_advise(ul_inquiry *self, const char *text, uint64_t bytes, uint32_t site);
+
+/* savings.c */
+void ul_trim_holders(ul_inquiry *self);
+
+static inline const char *ul_at(ul_inquiry *self, uint32_t site)
+{
+    return ul_say_at(self->out, " at ", site);
+}
 
 static inline bool ul_is_in_use(const ul_life *life, uint32_t event)
 {

@@ -5,39 +5,34 @@
 
 #define MOST_REMEDIES 5
 
-static void advise(ul_inquiry *self, const char *text, uint64_t bytes, uint32_t site)
+void ul_advise(ul_inquiry *self, const char *text, uint64_t bytes, uint32_t site)
 {
     if (bytes)
         text = ul_say(self->out, "%s That saves up to %s.", text, UL_SIZE(bytes));
     ul_add_remedy(self->out, (ul_remedy){text, NULL, bytes, site});
 }
 
-static const char *at(ul_inquiry *self, uint32_t site)
-{
-    return ul_say_at(self->out, " at ", site);
-}
-
 static void stop_leak(ul_inquiry *self)
 {
     const ul_growth *growth = &self->out->growth;
-    advise(self,
-           ul_say(self->out,
-                  "Find the list, dict or running total that holds on to what is made%s. %s",
-                  at(self, growth->site),
-                  self->leaks_graph ? "A tensor keeps its whole graph alive: store x.item() or "
-                                      "x.detach(), or compute it under torch.no_grad()."
-                                    : "Store x.item() or x.detach().cpu() there instead."),
-           growth->bytes, growth->site);
+    ul_advise(self,
+              ul_say(self->out,
+                     "Find the list, dict or running total that holds on to what is made%s. %s",
+                     ul_at(self, growth->site),
+                     self->leaks_graph ? "A tensor keeps its whole graph alive: store x.item() or "
+                                         "x.detach(), or compute it under torch.no_grad()."
+                                       : "Store x.item() or x.detach().cpu() there instead."),
+              growth->bytes, growth->site);
 }
 
 static void turn_off_gradients(ul_inquiry *self)
 {
-    advise(self,
-           ul_say(self->out,
-                  "Put the call%s under `with torch.no_grad():`; model.eval() alone does "
-                  "not turn gradients off.",
-                  at(self, self->unused.site)),
-           self->unused.bytes, self->unused.site);
+    ul_advise(self,
+              ul_say(self->out,
+                     "Put the call%s under `with torch.no_grad():`; model.eval() alone does "
+                     "not turn gradients off.",
+                     ul_at(self, self->unused.site)),
+              self->unused.bytes, self->unused.site);
 }
 
 static void split_tensor(ul_inquiry *self, const ul_finding *cause)
@@ -55,8 +50,9 @@ static void split_tensor(ul_inquiry *self, const ul_finding *cause)
     else if (signs & UL_SIGN_ATTENTION)
         how = "It belongs to attention, where scores take length x length for each head: use "
               "scaled_dot_product_attention, or shorter sequences.";
-    advise(self, ul_say(self->out, "Make the tensor%s smaller. %s", at(self, cause->site), how), 0,
-           cause->site);
+    ul_advise(self,
+              ul_say(self->out, "Make the tensor%s smaller. %s", ul_at(self, cause->site), how), 0,
+              cause->site);
 }
 
 static void free_stream_cache(ul_inquiry *self, const ul_finding *cause)
@@ -73,8 +69,8 @@ static void free_stream_cache(ul_inquiry *self, const ul_finding *cause)
             ul_say(self->out,
                    "Do the side stream's work on the main stream. Or copy what it leaves behind%s "
                    "with clone() on the main stream, and delete the original.",
-                   at(self, cause->site));
-    advise(self, text, cause->bytes, cause->site);
+                   ul_at(self, cause->site));
+    ul_advise(self, text, cause->bytes, cause->site);
 }
 
 static void address_cause(ul_inquiry *self)
@@ -94,17 +90,18 @@ static void address_cause(ul_inquiry *self)
         free_stream_cache(self, cause);
         break;
     case UL_CAUSE_LIMIT:
-        advise(self,
-               ul_say(self->out, "Raise or remove the limit: the device has %s more.",
-                      UL_SIZE(cause->bytes)),
-               0, 0);
+        ul_advise(self,
+                  ul_say(self->out, "Raise or remove the limit: the device has %s more.",
+                         UL_SIZE(cause->bytes)),
+                  0, 0);
         break;
     case UL_CAUSE_OUTSIDE_ALLOCATOR:
-        advise(self,
-               "See in nvidia-smi who else is on this GPU: a notebook, a job that hung, or ranks "
-               "that all use "
-               "device 0. JAX and TensorFlow take most of a GPU as soon as they start.",
-               cause->bytes, 0);
+        ul_advise(
+            self,
+            "See in nvidia-smi who else is on this GPU: a notebook, a job that hung, or ranks "
+            "that all use "
+            "device 0. JAX and TensorFlow take most of a GPU as soon as they start.",
+            cause->bytes, 0);
         break;
     default:
         break;
@@ -183,78 +180,6 @@ static void address_allocator(ul_inquiry *self)
         rule_out_settings(self);
 }
 
-/* ---- The holders. These savings are estimates. ---- */
-
-static uint32_t site_of(const ul_inquiry *self, ul_role role)
-{
-    const ul_moment *moment = &self->out->moment;
-    for (size_t i = 0; i < moment->holders.count; i++)
-        if (moment->holders.items[i].role == role)
-            return moment->holders.items[i].site;
-    return 0;
-}
-
-static void trim(ul_inquiry *self, ul_role role, uint64_t bytes, const char *text)
-{
-    if (ul_matters(self, bytes))
-        advise(self, text, bytes, site_of(self, role));
-}
-
-static uint32_t signs_of_all(const ul_inquiry *self)
-{
-    uint32_t signs = 0;
-    for (size_t i = 0; i <= self->out->snapshot->stacks.count; i++)
-        signs |= self->calls[i].signs;
-    return signs;
-}
-
-static void trim_activations(ul_inquiry *self)
-{
-    uint64_t bytes = ul_excess(self->out->moment.roles[UL_ROLE_ACTIVATIONS], self->unused.bytes);
-    uint32_t signs = signs_of_all(self);
-    bool trains = self->training_steps || signs & UL_SIGN_BACKWARD;
-    trim(self, UL_ROLE_ACTIVATIONS, bytes / 2,
-         trains ? "Halve the batch, and accumulate gradients over two." : "Halve the batch.");
-    if (!trains && !self->out->steps.count)
-        trim(self, UL_ROLE_ACTIVATIONS, bytes,
-             "If the job trains, recompute activations with torch.utils.checkpoint; "
-             "if it does not, make sure that it runs under torch.no_grad().");
-    else if (trains && !(signs & UL_SIGN_CHECKPOINT))
-        trim(self, UL_ROLE_ACTIVATIONS, bytes,
-             "Recompute activations in the backward pass, with "
-             "torch.utils.checkpoint or gradient_checkpointing_enable().");
-}
-
-static void trim_holders(ul_inquiry *self)
-{
-    const ul_moment *moment = &self->out->moment;
-    const uint64_t *roles = moment->roles;
-    const ul_call *call = &self->calls[moment->stack];
-    if (call->signs & UL_SIGN_FOREACH)
-        trim(self, UL_ROLE_TEMPORARIES,
-             roles[UL_ROLE_TEMPORARIES] + (self->out->failed ? moment->request : 0),
-             "Give the optimizer fused=True or foreach=False: by default its step makes a "
-             "temporary copy of every parameter.");
-    if (call->phase == UL_PHASE_FORWARD)
-        trim(self, UL_ROLE_GRADIENTS, ul_held_over(self, UL_ROLE_GRADIENTS).bytes,
-             "Call zero_grad(set_to_none=True) before the forward pass, not after it.");
-    trim(self, UL_ROLE_ACTIVATIONS, ul_held_over(self, UL_ROLE_ACTIVATIONS).bytes,
-         "Delete a step's outputs at its end (del outputs, loss).");
-    trim_activations(self);
-    trim(self, UL_ROLE_KV_CACHE, roles[UL_ROLE_KV_CACHE] / 2,
-         "Decode half as many sequences at once, or keep the KV cache in 8 bits.");
-    trim(self, UL_ROLE_OPTIMIZER_STATE, roles[UL_ROLE_OPTIMIZER_STATE] / 2,
-         "Halve the optimizer's state, or better: use an 8-bit optimizer, or shard it over two "
-         "GPUs (FSDP, ZeRO).");
-    trim(self, UL_ROLE_PARAMETERS, (roles[UL_ROLE_PARAMETERS] + roles[UL_ROLE_GRADIENTS]) / 2,
-         "Keep the weights in half as many bits (bf16 for fp32), or shard them over two GPUs.");
-    if (!self->out->growth.is_leak)
-        trim(self, UL_ROLE_KEPT, roles[UL_ROLE_KEPT],
-             ul_say(
-                 self->out, "Keep long-lived data on the host%s.",
-                 ul_say_at(self->out, ", starting with that from ", site_of(self, UL_ROLE_KEPT))));
-}
-
 static int compare_remedies(const void *left, const void *right)
 {
     const ul_remedy *a = left, *b = right;
@@ -272,10 +197,11 @@ void ul_word_remedies(ul_inquiry *self)
     if (out->cause != UL_CAUSE_UNUSED_ACTIVATIONS && ul_matters(self, self->unused.bytes))
         turn_off_gradients(self);
     if (out->cause == UL_CAUSE_UNUSED_ACTIVATIONS && !self->unused.is_proven)
-advise(self, "If that call does train, halve its batch.", self->unused.bytes / 2, self->unused.site);
-if (out->cause == UL_CAUSE_SHORTAGE || out->over_budget ||
+        ul_advise(self, "If that call does train, halve its batch.", self->unused.bytes / 2,
+                  self->unused.site);
+    if (out->cause == UL_CAUSE_SHORTAGE || out->over_budget ||
         (out->cause == UL_CAUSE_FRAGMENTATION && !out->best_trial))
-        trim_holders(self);
+        ul_trim_holders(self);
     if (out->remedies.count > first)
         qsort(out->remedies.items + first, out->remedies.count - first, sizeof(ul_remedy),
               compare_remedies);
