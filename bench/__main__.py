@@ -27,6 +27,7 @@ def main() -> None:
         "waste": lambda: waste.waste(programs, histories),
         "reading": lambda: reading.reading(programs, args.big),
         "explaining": lambda: explaining.explaining(programs, args.big),
+        "trace": lambda: reading.trace(programs),
         "page": lambda: page.page(programs, args.big),
         "devices": lambda: devices.devices(programs),
         "calls": calls.calls,

@@ -1,10 +1,12 @@
-"""Reading and replaying a million events, beside pickle.load() alone."""
+"""Reading and replaying a million events, beside pickle.load() alone; and a profiler's trace."""
 
+import json
 import pickle
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -60,14 +62,40 @@ def reading(programs: Programs, snapshot: Path | None) -> None:
             "replay --policy tight": [*replay, "--policy", "tight"],
             "replay, both": replay,
         }
-        title = f"Reading {path.name}, {path.stat().st_size / 1e6:.0f} MB"
-        times = measure.interleaved(
-            {key: partial(_seconds, each) for key, each in commands.items()}
-        )
-        peaks = {name: _peak_mib(command) for name, command in commands.items()}
+        _compare(path, commands)
+
+
+def _compare(path: Path, commands: dict[str, list[str]]) -> None:
+    """The first command is the peer."""
+    times = measure.interleaved({key: partial(_seconds, each) for key, each in commands.items()})
+    peaks = {name: _peak_mib(command) for name, command in commands.items()}
+    title, peer = f"Reading {path.name}, {path.stat().st_size / 1e6:.0f} MB", next(iter(commands))
     print_head(title, "program", "seconds", "ratio", "peak MiB", "ratio")
     for name in commands:
-        faster, smaller = times["pickle.load"] / times[name], peaks["pickle.load"] / peaks[name]
+        faster, smaller = times[peer] / times[name], peaks[peer] / peaks[name]
         print_row(
             name, f"{times[name]:.2f}", f"{faster:.1f}x", f"{peaks[name]:.0f}", f"{smaller:.1f}x"
         )
+
+
+def _trace_events(steps: int) -> Iterator[dict[str, Any]]:
+    """In each step, 100 operators keep a block each, and then those are freed."""
+    for time_us in range(steps * 200):
+        layer, frees = time_us % 100, time_us % 200 >= 100
+        place = {"pid": 1, "tid": 1, "ts": 7e12 + time_us * 10.125}
+        shapes = {"Input Dims": [[512, 1024], [1024, 1024]], "Ev Idx": time_us}
+        for kind, name in (
+            ("python_function", f"model.py({layer}): forward"),
+            ("cpu_op", "aten::mm"),
+        ):
+            yield {"ph": "X", "cat": kind, "name": name, **place, "dur": 5.5, "args": shapes}
+        block = {"Addr": (layer + 1) << 30, "Bytes": (-2 if frees else 2) << 20, "Device Type": 1}
+        yield {"ph": "i", "name": "[memory]", **place, "args": block}
+
+
+def trace(programs: Programs) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "trace.json")
+        path.write_text(json.dumps({"traceEvents": list(_trace_events(500))}))
+        load = [sys.executable, "-c", LOAD.replace("pickle", "json"), str(path)]
+        _compare(path, {"json.load": load, "explain": [programs.ullage, "explain", str(path)]})

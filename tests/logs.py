@@ -35,7 +35,9 @@ def wrapped(width, text):
 
 
 def coloured(text, escape="\x1b"):
-    return " ".join(f"{escape}[1;3{i % 8}m{word}{escape}[0m" for i, word in enumerate(text.split(" ")))
+    return " ".join(
+        f"{escape}[1;3{i % 8}m{word}{escape}[0m" for i, word in enumerate(text.split(" "))
+    )
 
 
 def each_line(prefix):

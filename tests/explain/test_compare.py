@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 
-from helpers import MIB, event, explain, segment, snapshot, ullage
+from helpers import MIB, ROOT, event, explain, segment, snapshot, ullage
 from logs import message
 
 USUAL = {10: 100, 11: 40, 14: 20}
@@ -120,7 +120,11 @@ def test_lines_are_paired_through_edits(diff, after, expected):
     result = json.loads(diff(run(), after, "--json").stdout)
     lines = result["lines"]
     found = [
-        (line["line_before"], line["line"] if line["after_bytes"] else None, line["change_bytes"] / MIB)
+        (
+            line["line_before"],
+            line["line"] if line["after_bytes"] else None,
+            line["change_bytes"] / MIB,
+        )
         for line in lines
     ]
     assert len(found) == 6 if expected is None else found == expected
@@ -162,3 +166,23 @@ def test_diff_refuses_what_it_cannot_compare(diff):
     assert "standard input is text" in diff(run(), message().encode()).stderr
     assert "two files, not 1" in ullage("diff", "a").stderr
     assert "usage: ullage diff" in ullage("diff", "--help").stdout
+
+
+def keys_in(value):
+    """All but the names of roles, which are explain's."""
+    if isinstance(value, dict):
+        inner = [item for key, item in value.items() if key != "roles"]
+        return set(value) | keys_in(inner)
+    return set().union(*map(keys_in, value)) if isinstance(value, list) else set()
+
+
+def test_every_json_key_is_in_the_manual(tmp_path, diff):
+    ranks = explain(save(tmp_path / "job", {"0": run(), "1": run({1: 9})}))
+    log = explain(message().encode())
+    results = {
+        "diff": json.loads(diff(run(), run({1: 9}), "--json").stdout),
+        "ranks": [ranks["ranks"], ranks["differs"]],
+        "messages": {**log, "findings": [], "remedies": []},
+    }
+    for page, result in results.items():
+        assert keys_in(result) <= set((ROOT / f"docs/{page}.md").read_text().split("`"))

@@ -1,6 +1,6 @@
 import pytest
 
-from helpers import MIB, explain, ullage
+from helpers import DEMO, MIB, explain, replay, ullage
 from logs import message, prefixed
 
 OWN = "Including non-PyTorch memory, this process has {} GiB memory in use. "
@@ -24,7 +24,11 @@ CASES = [
     (OLD.format("XPU", 0, "", 0), "unknown", "4 GiB or more"),
     (message(12000, free=9000, allocated=14500), "large_allocation", "49% of the device"),
     (message(90000), "large_allocation", "more than the whole device"),
-    (message(20, free=4, allocated=2000, more=OWN.format("3.00")), "outside_allocator", "nvidia-smi"),
+    (
+        message(20, free=4, allocated=2000, more=OWN.format("3.00")),
+        "outside_allocator",
+        "nvidia-smi",
+    ),
     (message(allocated=9000, more=OWN.format("23.90")), "outside_allocator", "second framework"),
     (prefixed("[rank3]: ", SHARED), "outside_allocator", "set_device"),
     (message(more=OWN.format("0")), "shortage", "cannot be right"),
@@ -36,7 +40,11 @@ CASES = [
     ("RuntimeError: CUDA error: out of memory", "unknown", "no figures"),
     ("slurmstepd: error: Detected 1 oom_kill event in StepId=1.0", "shortage", "The host ran out"),
     ("Out of memory while trying to allocate 99 bytes.", "unknown", "too few"),
-    ("Ran out of memory in memory space hbm. Used 9.00G of 8.00G hbm.", "shortage", "1.00 GiB must"),
+    (
+        "Ran out of memory in memory space hbm. Used 9.00G of 8.00G hbm.",
+        "shortage",
+        "1.00 GiB must",
+    ),
     (
         "MPS backend out of memory (MPS allocated: 8.00 GB, other allocations: 1.00 GB, max allowed: "
         "9.00 GB). Tried to allocate 1.00 GB",
@@ -81,6 +89,13 @@ def test_the_rank_with_another_cause_is_named():
     differs = explain(log.encode())["differs"]
     assert differs["rank"] == 2 and "outside_allocator" in differs["text"]
     assert explain(log.replace(SHARED, message()).encode())["differs"] is None
+
+
+def test_ullages_own_message_is_read():
+    result = replay(DEMO)
+    said = explain(result["failure"]["message"].encode())
+    assert said["messages"][0]["requested"] == result["failure"]["requested_bytes"]
+    assert said["cause"] == "fragmentation"
 
 
 def test_the_page_is_written_for_a_message(tmp_path):

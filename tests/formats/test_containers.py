@@ -17,7 +17,11 @@ EVENTS = [
     event("alloc", 3 * MIB, 2.0 * MIB, frames=[]),
     *freed(0, 3 * MIB),
 ]
-SETTINGS = {"max_split_size": -1, "garbage_collection_threshold": 5e-5, "expandable_segments": False}
+SETTINGS = {
+    "max_split_size": -1,
+    "garbage_collection_threshold": 5e-5,
+    "expandable_segments": False,
+}
 SMALL = snapshot([segment(0, -3 * MIB, 2 * MIB, -15 * MIB)], EVENTS, allocator_settings=SETTINGS)
 PICKLE, JSON = pickle.dumps(SMALL), json.dumps(SMALL).encode()
 

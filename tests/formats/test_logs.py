@@ -23,7 +23,13 @@ WORDINGS = [
         "already allocated; 1.25 GiB current active; 0 bytes free; 2.00 GiB allowed; 2.00 GiB "
         "reserved in total by PyTorch)",
         {**TORCH, "backend": "npu", "device": 15, "requested": 2 * MIB, "capacity": 8 * GIB}
-        | {"allocated": GIB, "active": 1280 * MIB, "free": 0, "limit": 2 * GIB, "reserved": 2 * GIB},
+        | {
+            "allocated": GIB,
+            "active": 1280 * MIB,
+            "free": 0,
+            "limit": 2 * GIB,
+            "reserved": 2 * GIB,
+        },
     ),
     (
         "HIP out of memory. Tried to allocate 1.50 GiB. GPU \x02 has a total capacty of 16.00 GiB of "
@@ -37,7 +43,10 @@ WORDINGS = [
         | {"limit": 12 * GIB, "allocated": 7 * GIB, "private_pools": 2 * MIB}
         | {"reserved_unallocated": GIB},
     ),
-    ("CUDA out of memory. Tried to allocate 20,50 MiB. GPU ", {**TORCH, "requested": 41 * MIB // 2}),
+    (
+        "CUDA out of memory. Tried to allocate 20,50 MiB. GPU ",
+        {**TORCH, "requested": 41 * MIB // 2},
+    ),
     ("CUDA out of memory. Tried to allocate more than 1EB memory.", {**TORCH, "requested": None}),
     (
         "torch.OutOfMemoryError: Allocation on device 2 would exceed allowed memory. (out of memory)"
@@ -134,7 +143,9 @@ def test_a_line_may_be_broken_anywhere():
 
 
 def test_a_margin_is_half_the_last_digit():
-    text = "CUDA out of memory. Tried to allocate 1.5 KiB (GPU 0; 8 GiB total capacity; 7 bytes free;"
+    text = (
+        "CUDA out of memory. Tried to allocate 1.5 KiB (GPU 0; 8 GiB total capacity; 7 bytes free;"
+    )
     margins = explain(text.encode())["messages"][0]["plus_minus"]
     assert margins == {"requested": 52, "capacity": GIB // 2, "free": 0}
 

@@ -28,7 +28,9 @@ def trace(events, **more):
 
 
 def holders(result):
-    return {(h["file"], h["line"], h["function"]): h["bytes"] / MIB for h in result["moment"]["holders"]}
+    return {
+        (h["file"], h["line"], h["function"]): h["bytes"] / MIB for h in result["moment"]["holders"]
+    }
 
 
 MIDRUN = [
