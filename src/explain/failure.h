@@ -46,14 +46,14 @@ void ul_failure_judge(ul_failure *failure, uint64_t capacity);
 
 /* ---- failure_words.c ---- */
 
-const char *ul_failure_say(ul_explanation *out, const ul_failure *failure);
+const char *ul_failure_say(ul_explanation *out, const ul_failure *self);
 
 /* The headline, the findings, the remedies and the notes. */
-void ul_failure_explain(ul_explanation *out, const ul_failure *failure);
+void ul_failure_explain(ul_explanation *out, const ul_failure *self);
 
 /* ---- failure_remedies.c ---- */
 
-void ul_failure_add_remedies(ul_explanation *out, const ul_failure *failure, uint32_t site);
+void ul_failure_add_remedies(ul_explanation *out, const ul_failure *self, uint32_t site);
 
 static inline bool ul_message_is(const char *name, const char *expected)
 {

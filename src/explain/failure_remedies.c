@@ -4,9 +4,15 @@
 #include "explain/failure.h"
 #include "explain/wording.h"
 
-#define FIGURE(name) (self->message->figures[UL_FIGURE_##name])
 #define FRAMEWORK_IS(name) ul_message_is(self->message->framework, name)
 #define BACKEND_IS(name) ul_message_is(self->message->backend, name)
+
+/* A paste that does not name its back end is most likely CUDA's. */
+static bool is_pytorch_on_gpu(const ul_failure *self)
+{
+    return FRAMEWORK_IS("pytorch") &&
+           (!self->message->backend || BACKEND_IS("cuda") || BACKEND_IS("hip"));
+}
 
 static void advise(ul_explanation *out, const char *text)
 {
@@ -15,13 +21,12 @@ static void advise(ul_explanation *out, const char *text)
 
 static void advise_on_cache(ul_explanation *out, const ul_failure *self)
 {
-    if (!FRAMEWORK_IS("pytorch") || !(BACKEND_IS("cuda") || BACKEND_IS("hip"))) {
+    if (!is_pytorch_on_gpu(self)) {
         advise(out, "Keep the sizes of tensors the same from step to step, or run the largest "
                     "batch first, so that cached blocks fit later requests.");
         return;
     }
-    /* The bracketed wording is that of releases with no expandable segments. */
-    bool is_old = FIGURE(reserved).known;
+    bool is_old = self->message->is_bracketed;
     const char *text = is_old ? "Keep large cached blocks whole, or move to PyTorch 2.1 or later "
                                 "for expandable segments."
                               : "Let segments grow and shrink, so that cached pages serve any "
@@ -35,7 +40,7 @@ static void advise_on_cache(ul_explanation *out, const ul_failure *self)
 
 static void advise_on_outside(ul_explanation *out, const ul_failure *self)
 {
-    ul_figure device = FIGURE(device);
+    ul_figure device = self->message->figures[UL_FIGURE_device];
     uint64_t own = self->outside.value - self->others.value;
     if (self->rank > 0 && device.known && !device.value &&
         self->reserved.value < self->capacity.value / 20)
@@ -131,8 +136,7 @@ static void advise_on_cause(ul_explanation *out, const ul_failure *self, uint32_
 void ul_failure_add_remedies(ul_explanation *out, const ul_failure *self, uint32_t site)
 {
     advise_on_cause(out, self, site);
-    if (out->failed && self->reading != UL_READING_OUTSIDE && FRAMEWORK_IS("pytorch") &&
-        (BACKEND_IS("cuda") || BACKEND_IS("hip")))
+    if (out->failed && self->reading != UL_READING_OUTSIDE && is_pytorch_on_gpu(self))
         advise(out,
                "For the lines that held the memory, and settings tried by replay, record a "
                "snapshot and explain that. Call torch.cuda.memory._record_memory_history() at "

@@ -86,14 +86,14 @@ ul_status ul_input_finish(ul_input *input)
 
 void ul_input_close(ul_input *input)
 {
-    while (input->source) {
-        ul_source *source = input->source;
+    for (ul_source *source = input->source, *below; source; source = below) {
         if (source->close)
             source->close(source);
-        *input = source->below;
+        below = source->below.source;
         free(source->buffer.items);
         free(source);
     }
+    *input = (ul_input){0};
 }
 
 /* ---- The file ---- */

@@ -67,7 +67,7 @@ static ul_status make_number(ul_values *values, const char *text, size_t length,
                 (text[i] >= '0' && text[i] <= '9' && !__builtin_mul_overflow(digits, 10, &digits) &&
                  !__builtin_add_overflow(digits, text[i] - '0', &digits));
     }
-    if (plain && !scale)
+    if (plain && scale == 0)
         return ul_pickle_integer(values, negative, digits, out);
     double number = plain ? (double)digits / scale : 0;
     char copy[64] = "";

@@ -4,9 +4,9 @@
 
 #include "formats/trace.h"
 
-/* Copies from *at to `out`, which has room for all of it and a zero, and moves *at. It drops colour
+/* Copies into `out`, which has room for it all and a zero, and moves *from. It drops colour
  * codes, and stops after an escaped line end, or before the prefix of another rank. */
-void ul_log_take_piece(const char **at, const char *end, char *out);
+void ul_log_take_piece(const char **from, const char *end, char *out);
 
 typedef struct ul_log_prefix {
     size_t length;

@@ -8,6 +8,7 @@
 /* In squeezed characters. */
 #define CONTEXT 160          /* What is kept before an anchor, */
 #define LONGEST_MESSAGE 3000 /* and after it. */
+#define LONGEST_LEAD 48
 #define STRIDE 512
 
 #define MAX_FRAMES 256
@@ -75,6 +76,14 @@ static ul_status close_message(reader *self, output *from, size_t end)
 
 static ul_status open_message(reader *self, output *from, const ul_wording *wording, size_t at)
 {
+    if (wording->lead) {
+        size_t first = ul_excess(at, LONGEST_LEAD);
+        const char *lead =
+            memmem(from->text + first, at - first, wording->lead, strlen(wording->lead));
+        if (!lead || (from->wording && (size_t)(lead - from->text) <= from->start))
+            return UL_OK;
+        at = (size_t)(lead - from->text);
+    }
     /* A message may have two anchors, one after the other, as it may be cut short between them. */
     if (from->wording && from->wording != wording && wording->phrases &&
         from->wording->phrases == wording->phrases &&

@@ -49,6 +49,7 @@ typedef struct ul_message {
     UL_ARRAY(uint64_t) shape;
     bool has_shape;
     const char *variable; /* Of the allocator's settings, if the message's advice names it. */
+    bool is_bracketed;    /* The wording of releases that have no expandable segments. */
     ul_stack traceback;   /* Among the log's frames. */
 } ul_message;
 

@@ -12,7 +12,7 @@ static bool begins(const char *text, const char *start)
 static const ul_phrase TORCH[] = {
     {"triedtoallocate$", IS(requested)},
     /* To 2.0. */
-    {"pu#;", IS(device)},
+    {"u#;", IS(device)},
     {"$totalcapacity", IS(capacity)},
     {"$alreadyallocated", IS(allocated)},
     {"$currentactive", IS(active)},
@@ -74,6 +74,7 @@ static ul_status finish_torch(ul_message *message, const char *text, const char 
     message->variable = strstr(start, "pytorch_alloc_conf")       ? "PYTORCH_ALLOC_CONF"
                         : strstr(start, "pytorch_hip_alloc_conf") ? "PYTORCH_HIP_ALLOC_CONF"
                                                                   : NULL;
+    message->is_bracketed = strstr(start, "totalcapacity;");
     for (ul_figure used; (start = ul_phrase_find("process*has$memoryinuse", start, &used));)
         UL_TRY(UL_PUSH(message->processes, used));
     return UL_OK;
@@ -214,6 +215,9 @@ const ul_wording ul_wordings[] = {
     {"outofmemory.triedtoallocate", "pytorch", NULL, TORCH, finish_torch},
     {"error:cudaoutofmemory", "pytorch", NULL, TORCH, finish_torch},
     {"error:hipoutofmemory", "pytorch", NULL, TORCH, finish_torch},
+    /* People leave out the first sentence. */
+    {"totalcapacity;", "pytorch", NULL, TORCH, finish_torch, .lead = "triedtoallocate"},
+    {"hasatotalcapac", "pytorch", NULL, TORCH, finish_torch, .lead = "triedtoallocate"},
     {"wouldexceedallowedmemory", "pytorch", "cuda", TORCH_ASYNC, finish_async},
     {"outofmemoryerror:allocationondevice", "pytorch", "cuda", TORCH_ASYNC, finish_async},
     {"failedwithoomondevice", "pytorch", "cuda", TORCH_RETRY, NULL, UL_MESSAGE_WARNING},

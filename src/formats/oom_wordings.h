@@ -21,6 +21,7 @@ typedef struct ul_wording {
     /* Reads what is not a figure. `text` begins a little before `start`, the anchor's place. */
     ul_status (*finish)(ul_message *message, const char *text, const char *start);
     ul_message_kind kind;
+    const char *lead; /* Words that must come shortly before the anchor, and begin the message. */
 } ul_wording;
 
 extern const ul_wording ul_wordings[]; /* To one with no anchor. */

@@ -10,8 +10,8 @@ OLD = (
 )
 SHARED = message(20, free=4, allocated=0, cached=0, more=OWN.format("0.50"))
 ASYNC = (
-    "Allocation on device 0 would exceed allowed memory. (out of memory) Currently allocated : 2.00 "
-    "GiB Requested : 1.00 GiB Device limit : 16.00 GiB Free (according to CUDA): 0 bytes"
+    "Allocation on device 0 would exceed allowed memory. (out of memory) Currently allocated : "
+    "2.00 GiB Requested : 1.00 GiB Device limit : 16.00 GiB Free (according to CUDA): 0 bytes"
 )
 # The text, its cause, and words that the report has.
 CASES = [
@@ -46,8 +46,8 @@ CASES = [
         "1.00 GiB must",
     ),
     (
-        "MPS backend out of memory (MPS allocated: 8.00 GB, other allocations: 1.00 GB, max allowed: "
-        "9.00 GB). Tried to allocate 1.00 GB",
+        "MPS backend out of memory (MPS allocated: 8.00 GB, other allocations: 1.00 GB, max "
+        "allowed: 9.00 GB). Tried to allocate 1.00 GB",
         "limit",
         "HIGH_WATERMARK_RATIO",
     ),

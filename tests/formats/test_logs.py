@@ -32,12 +32,12 @@ WORDINGS = [
         },
     ),
     (
-        "HIP out of memory. Tried to allocate 1.50 GiB. GPU \x02 has a total capacty of 16.00 GiB of "
-        "which 1.00 GiB is free. Process 7 has 17179869184.00 GiB memory in use. Including "
-        "non-PyTorch memory, this process has 9.00 GiB memory in use. Process 8 has 6.00 GiB memory "
-        "in use. 12.00 GiB allowed; Of the allocated memory 7.00 GiB is allocated by PyTorch, with "
-        "2.00 MiB allocated in private pools (e.g., HIP Graphs), and 1.00 GiB is reserved by PyTorch "
-        "but unallocated.",
+        "HIP out of memory. Tried to allocate 1.50 GiB. GPU \x02 has a total capacty of 16.00 GiB "
+        "of which 1.00 GiB is free. Process 7 has 17179869184.00 GiB memory in use. Including "
+        "non-PyTorch memory, this process has 9.00 GiB memory in use. Process 8 has 6.00 GiB "
+        "memory in use. 12.00 GiB allowed; Of the allocated memory 7.00 GiB is allocated by "
+        "PyTorch, with 2.00 MiB allocated in private pools (e.g., HIP Graphs), and 1.00 GiB is "
+        "reserved by PyTorch but unallocated.",
         {**TORCH, "backend": "hip", "device": None, "requested": 1536 * MIB, "capacity": 16 * GIB}
         | {"free": GIB, "listed_processes": [None, 6 * GIB], "this_process": 9 * GIB}
         | {"limit": 12 * GIB, "allocated": 7 * GIB, "private_pools": 2 * MIB}
@@ -49,23 +49,27 @@ WORDINGS = [
     ),
     ("CUDA out of memory. Tried to allocate more than 1EB memory.", {**TORCH, "requested": None}),
     (
-        "torch.OutOfMemoryError: Allocation on device 2 would exceed allowed memory. (out of memory)"
-        "\nCurrently allocated     : 3.00 GiB\nRequested               : 1.00 GiB\nDevice limit    "
-        "        : 4.00 GiB\nFree (according to CUDA): 2.00 MiB\nPyTorch limit (set by user-supplied "
-        "memory fraction)\n                        : 3.50 GiB",
+        "torch.OutOfMemoryError: Allocation on device 2 would exceed allowed memory. (out of "
+        "memory)\nCurrently allocated     : 3.00 GiB\nRequested               : 1.00 GiB\nDevice "
+        "limit            : 4.00 GiB\nFree (according to CUDA): 2.00 MiB\nPyTorch limit (set by "
+        "user-supplied memory fraction)\n                        : 3.50 GiB",
         {**TORCH, "device": 2, "allocated": 3 * GIB, "requested": GIB, "capacity": 4 * GIB}
         | {"free": 2 * MIB, "limit": 3584 * MIB},
     ),
     ("torch.OutOfMemoryError: Allocation on device ", TORCH),
+    (
+        "Tried to allocate 2.00 MiB (MLU 4; 1.00 GiB total capacity;",
+        {**TORCH, "backend": None, "device": 4, "requested": 2 * MIB, "capacity": GIB},
+    ),
     ("RuntimeError: CUDA error: out of memory", TORCH),
     (
-        "[W101 01:02:03.4 CUDACachingAllocator.cpp:1] memory allocation failed with OOM on device 3 "
-        "while trying to allocate 4096 bytes (free: 1000, total: 8000).",
+        "[W101 01:02:03.4 CUDACachingAllocator.cpp:1] memory allocation failed with OOM on device "
+        "3 while trying to allocate 4096 bytes (free: 1000, total: 8000).",
         {**TORCH, "device": 3, "requested": 4096, "free": 1000, "capacity": 8000, "fatal": False},
     ),
     (
-        "MPS backend out of memory (MPS allocated: 8.00 GB, other allocations: 1.00 MB, max allowed: "
-        "9.00 GB). Tried to allocate 2.00 GB on private pool.",
+        "MPS backend out of memory (MPS allocated: 8.00 GB, other allocations: 1.00 MB, max "
+        "allowed: 9.00 GB). Tried to allocate 2.00 GB on private pool.",
         {**TORCH, "backend": "mps", "allocated": 8 * GIB, "other_allocations": MIB}
         | {"limit": 9 * GIB, "requested": 2 * GIB},
     ),
@@ -86,13 +90,13 @@ WORDINGS = [
         | {"limit": 2048},
     ),
     (
-        "RESOURCE_EXHAUSTED: Error allocating device buffer: Attempting to allocate 64.00M. That was "
-        "not possible. There are 3.00M free.; (0x0x0_HBM0)",
+        "RESOURCE_EXHAUSTED: Error allocating device buffer: Attempting to allocate 64.00M. That "
+        "was not possible. There are 3.00M free.; (0x0x0_HBM0)",
         {"framework": "xla", "backend": "tpu", "requested": 64 * MIB, "free": 3 * MIB},
     ),
     (
-        "Ran out of memory in memory space vmem. Used 20.00M of 16.00M vmem. Exceeded vmem capacity "
-        "by 4.00M.",
+        "Ran out of memory in memory space vmem. Used 20.00M of 16.00M vmem. Exceeded vmem "
+        "capacity by 4.00M.",
         {"framework": "xla", "backend": "tpu", "space": "vmem", "needed": 20 * MIB}
         | {"capacity": 16 * MIB, "excess": 4 * MIB},
     ),
@@ -102,9 +106,9 @@ WORDINGS = [
         {"framework": "xla", "backend": "gpu", "device": 2, "requested": 1280},
     ),
     (
-        "W external/local_tsl/tsl/framework/bfc_allocator.cc:1] Allocator (mklcpu) ran out of memory "
-        "trying to allocate 1.00GiB with freed_by_count=0. The caller indicates that this is not a "
-        "failure",
+        "W external/local_tsl/tsl/framework/bfc_allocator.cc:1] Allocator (mklcpu) ran out of "
+        "memory trying to allocate 1.00GiB with freed_by_count=0. The caller indicates that this "
+        "is not a failure",
         {"framework": "tensorflow", "backend": "host", "requested": GIB, "fatal": False},
     ),
     (
@@ -176,7 +180,7 @@ def test_a_long_log_gives_the_line_as_grep_counts():
 
 
 def test_messages_beyond_the_limit_are_counted():
-    result = explain((f"{WORDINGS[8][0]}\n" * 1500 + message()).encode())
+    result = explain(("memory mapping failed with OOM on device 0\n" * 1500 + message()).encode())
     assert (len(result["messages"]), result["cause"]) == (1001, "shortage")
     assert "Of 1,501 messages" in " ".join(result["notes"])
 
