@@ -53,10 +53,10 @@ static bool read_time(const ul_values *values, ul_value value, int64_t *ns)
 static ul_status find_thread(ul_trace *self, ul_value id, uint32_t *out)
 {
     const char *text = ul_value_text(&self->values, id);
-    if (text && *text && !text[strspn(text, "0123456789")])
-        id = ul_value_make(UL_TAG_INTEGER, strtoull(text, NULL, 10));
-    else if (ul_value_tag(id) == UL_TAG_WIDE)
-        id = self->values.boxes.items[ul_value_payload(id)];
+    uint64_t number = text ? strtoull(text, NULL, 10) : 0;
+    if (text ? *text && !text[strspn(text, "0123456789")]
+             : ul_value_unsigned(&self->values, id, &number))
+        id = ul_value_make(UL_TAG_INTEGER, number);
     const uint64_t *known = ul_map_find(&self->thread_of_id, id);
     *out = (uint32_t)(known ? *known : self->thread_of_id.count);
     return known ? UL_OK : ul_map_put(&self->thread_of_id, id, *out);
@@ -151,7 +151,7 @@ static void read_capacities(ul_trace *self, ul_value properties)
         spread(values, list.items[i], &in);
         for (size_t j = 0; j < self->out->devices.count; j++) {
             ul_device_snapshot *device = &self->out->devices.items[j];
-            if (in.of[ID] == ul_value_make(UL_TAG_INTEGER, device->index))
+            if (number_up_to(values, in.of[ID], UINT64_MAX) == device->index)
                 device->capacity = number_up_to(values, in.of[CAPACITY], UL_SNAPSHOT_MAX_BYTES);
         }
     }
