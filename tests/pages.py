@@ -3,9 +3,8 @@
 import json
 import pickle
 
-from logs import message
-
 from helpers import MIB, event, freed, segment, snapshot, ullage
+from logs import message
 
 MESSAGE = message(request=2048, free=1100, allocated=16282, cached=6144)
 NAMES = [

@@ -3,9 +3,9 @@
 import json
 
 import pytest
-from logs import DISGUISES
 
 from helpers import SHARED, explain
+from logs import DISGUISES
 
 SAMPLES = json.loads((SHARED / "messages/oom-messages.json").read_text())["messages"]
 TRACES = sorted((SHARED / "snapshots/profiler-traces").glob("*.trace.json.gz"))
