@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "formats/json_load.h"
 #include "formats/snapshot_events.h"
 #include "formats/snapshot_file.h"
 
@@ -72,13 +73,11 @@ static ul_status read_block(reader *self, ul_value item, uint64_t address, ul_bl
     out->state = state == UL_WORD_active_allocated ? UL_BLOCK_ALLOCATED : UL_BLOCK_PENDING;
     /* Before 'requested_size' there was 'real_size', in the latest entry of 'history'. */
     ul_items history = list_of(self, block.of[UL_WORD_history]);
-    uint64_t requested = out->size;
-    if (history.count)
-        requested =
-            number_or(self, fields_of(self, history.items[0]).of[UL_WORD_real_size], requested);
+    fields latest = history.count ? fields_of(self, history.items[0]) : block;
+    uint64_t requested = number_or(self, latest.of[UL_WORD_real_size], out->size);
     requested = number_or(self, block.of[UL_WORD_requested_size], requested);
     out->requested = requested && requested < out->size ? requested : out->size;
-    return UL_OK;
+    return ul_snapshot_stack(self, latest.of[UL_WORD_frames], &out->stack);
 }
 
 /* Blocks lie end to end, so old files can do without their addresses. */
@@ -205,6 +204,19 @@ static ul_status read_traces(reader *self, ul_items traces)
     return UL_OK;
 }
 
+static ul_status read_annotations(reader *self, ul_items annotations)
+{
+    for (size_t i = 0; i < annotations.count; i++) {
+        fields in = fields_of(self, annotations.items[i]);
+        uint64_t time_us = number_or(self, in.of[UL_WORD_time_us], 0);
+        if (time_us && time_us <= INT64_MAX && ul_value_word(in.of[UL_WORD_stage]) == UL_WORD_END &&
+            ul_is_optimizer_step(ul_value_text(&self->values, in.of[UL_WORD_name])))
+            UL_TRY(UL_PUSH(self->out->step_ends_us, (int64_t)time_us));
+    }
+    UL_SORT(self->out->step_ends_us, ul_compare_times);
+    return UL_OK;
+}
+
 /* ---- Settings ---- */
 
 /* The fields are what was in force. The string adds the settings that have no field, and may
@@ -247,8 +259,10 @@ static ul_status read_root(reader *self, ul_value root)
         (!bare.count || fields_of(self, bare.items[0]).of[UL_WORD_blocks]))
         top.of[UL_WORD_segments] = root;
     if (!ul_value_as(&self->values, top.of[UL_WORD_segments], UL_KIND_LIST))
-        return ul_fail(UL_ERR_FORMAT, "is a pickle, but no memory snapshot: it has no 'segments'");
+        return ul_fail(UL_ERR_FORMAT,
+                       "is plain data, but no memory snapshot: it has no 'segments'");
 
+    UL_TRY(read_annotations(self, list_of(self, top.of[UL_WORD_external_annotations])));
     read_settings(self, top.of[UL_WORD_allocator_settings]);
     ul_status status = read_segments(self, list_of(self, top.of[UL_WORD_segments]));
     if (status == UL_OK)
@@ -258,59 +272,28 @@ static ul_status read_root(reader *self, ul_value root)
     return UL_OK;
 }
 
-/* What people mistake for a snapshot. None of these can begin a pickle of one. */
-static ul_status recognise(ul_input *input)
-{
-    static const struct {
-        const char *start, *what;
-    } KINDS[] = {
-        {"PK\3\4", "a zip archive, perhaps from torch.save()"},
-        {"{", "JSON, perhaps a profiler trace"},
-        {"[", "JSON, perhaps a profiler trace"},
-        {"<", "a web page"},
-        {"\n<", "a web page"},
-        {"version https", "a Git LFS pointer (run git lfs pull)"},
-        {"\xfd"
-         "7zXZ",
-         "compressed with xz (unpack it first)"},
-        {"BZh", "compressed with bzip2 (unpack it first)"},
-        {"\x28\xb5\x2f\xfd", "compressed with zstd (unpack it first)"},
-    };
-    UL_TRY(ul_input_fill(input, 16));
-    size_t size = ul_input_at_hand(input);
-    if (!size)
-        return ul_fail(UL_ERR_FORMAT, "is empty");
-    for (size_t i = 0; i < UL_COUNT_OF(KINDS); i++)
-        if (size >= strlen(KINDS[i].start) &&
-            !memcmp(input->at, KINDS[i].start, strlen(KINDS[i].start)))
-            return ul_fail(UL_ERR_FORMAT, "is %s, not a memory snapshot", KINDS[i].what);
-    if (!*input->at || !strchr("\x80(}]", *input->at))
-        return ul_fail(UL_ERR_FORMAT, "is not a memory snapshot: it does not begin like a pickle");
-    return UL_OK;
-}
-
-static ul_status load(reader *self, ul_input *input)
+static ul_status load(reader *self, ul_input *input, ul_content content)
 {
     ul_value root;
-    UL_TRY(recognise(input));
+    if (content == UL_CONTENT_TRACE)
+        return ul_fail(UL_ERR_FORMAT, "is JSON from a profiler, not a memory snapshot: it has no "
+                                      "segments, but ullage explain reads it");
+    if (content == UL_CONTENT_TEXT)
+        return ul_fail(UL_ERR_FORMAT, "is not a memory snapshot: it does not begin like a pickle");
     UL_TRY(ul_values_init(&self->values, ul_snapshot_words, UL_WORD_COUNT));
-    UL_TRY(ul_pickle_load(input, &self->values, ul_snapshot_digest, self, &root));
+    UL_TRY((content == UL_CONTENT_PICKLE ? ul_pickle_load : ul_json_load)(
+        input, &self->values, ul_snapshot_digest, self, &root));
     self->budget = input->end_offset;
     UL_TRY(read_root(self, root));
-    memcpy(&self->out->text, &self->values.text, sizeof self->values.text);
-    self->values.text.items = NULL;
+    ul_values_move_text(&self->values, &self->out->text);
     return UL_OK;
 }
 
-ul_status ul_snapshot_read(const char *path, ul_progress *progress, ul_snapshot *out)
+ul_status ul_snapshot_load(ul_input *input, ul_content content, ul_snapshot *out)
 {
     *out = (ul_snapshot){0};
     reader self = {.out = out};
-    ul_input input;
-    ul_status status = ul_input_open(path, progress, &input);
-    if (status == UL_OK)
-        status = load(&self, &input);
-    ul_input_close(&input);
+    ul_status status = load(&self, input, content);
     ul_values_clear(&self.values);
     free(self.records.items);
     free(self.frames.items);
@@ -322,5 +305,17 @@ ul_status ul_snapshot_read(const char *path, ul_progress *progress, ul_snapshot 
         ul_set_error("needs more memory to read than this machine has");
     if (status != UL_OK)
         ul_snapshot_clear(out);
+    return status;
+}
+
+ul_status ul_snapshot_read(const char *path, ul_progress *progress, ul_snapshot *out)
+{
+    *out = (ul_snapshot){0};
+    ul_input input;
+    ul_content content;
+    ul_status status = ul_input_open(path, progress, &input);
+    if (status == UL_OK && (status = ul_content_find(&input, &content)) == UL_OK)
+        status = ul_snapshot_load(&input, content, out);
+    ul_input_close(&input);
     return status;
 }

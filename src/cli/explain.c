@@ -1,0 +1,111 @@
+#include <getopt.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+#include "report/job_report.h"
+#include "ullage/checker.h"
+
+static const char HELP[] =
+    "usage: ullage explain FILE... [OPTIONS]\n"
+    "\n"
+    "Says why a job ran out of memory, which lines held it, and what makes it fit.\n"
+    "FILE is a PyTorch memory snapshot, a profiler trace, a log with an out-of-memory message,\n"
+    "or a folder with a file for each rank. It may be gzipped or zipped, or - for standard input.\n"
+    "\n"
+    "  --capacity SIZE  the size of the job's device: 23.5GiB, 80G, h100 (default: inferred)\n"
+    "  --budget SIZE    exit with 1 if the peak of reserved memory is over this\n"
+    "  --device N       whose memory (default: one that ran out, else the busiest)\n"
+    "  --json           print JSON\n"
+    "  --html OUT       also write a page with pictures\n"
+    "\n"
+    "Exit status: 0 fine, 1 the job ran out of memory or is over the capacity or the budget,\n"
+    "2 bad usage or input.\n"
+    "\n"
+    "  ullage explain job.pickle\n"
+    "  ullage explain job.pickle --capacity 24GiB --html job.html\n"
+    "\n";
+
+typedef struct request {
+    char **paths;
+    size_t count;
+    ul_explain_options options;
+    const char *html; /* A path, or NULL. */
+    bool json, help;
+} request;
+
+static ul_status read_option(request *self, int option, const char *value)
+{
+    self->help |= option == 'h';
+    self->json |= option == 'j';
+    switch (option) {
+    case 'c':
+        return cli_read_capacity(value, &self->options.capacity);
+    case 'b':
+        return cli_read_budget(value, &self->options.budget);
+    case 'd':
+        return cli_read_device(value, &self->options.device);
+    case 'o':
+        self->html = value;
+        return UL_OK;
+    default:
+        return UL_OK;
+    }
+}
+
+static ul_status read_arguments(request *self, int argc, char **argv)
+{
+    static const struct option OPTIONS[] = {{"capacity", required_argument, NULL, 'c'},
+                                            {"budget", required_argument, NULL, 'b'},
+                                            {"device", required_argument, NULL, 'd'},
+                                            {"html", required_argument, NULL, 'o'},
+                                            {"json", no_argument, NULL, 'j'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
+    for (int option, index = 0; (option = getopt_long(argc, argv, ":h", OPTIONS, &index)) != -1;) {
+        UL_TRY(cli_check_option(option, argv));
+        if (read_option(self, option, optarg) != UL_OK)
+            return ul_fail(UL_ERR_INVALID_ARGUMENT, "--%s: %s", OPTIONS[index].name,
+                           ul_last_error());
+    }
+    self->paths = argv + optind;
+    self->count = (size_t)(argc - optind);
+    if (!self->count && !self->help)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "explain needs a FILE, or - for standard input");
+    return UL_OK;
+}
+
+static int explain(const request *self)
+{
+    ul_job job;
+    ul_status status = ul_job_explain(self->paths, self->count, &self->options, &job);
+    if (status == UL_OK && self->html)
+        status = ul_job_save_html(&job, self->html);
+    cli_progress_clear();
+    int result = job.is_bad ? EXIT_VERDICT_NO : EXIT_FINE;
+    if (status == UL_OK)
+        (self->json ? ul_job_write_json : ul_job_write_text)(&job, stdout);
+    else
+        result = cli_complain("%s", ul_last_error());
+    if (status == UL_ERR_FORMAT)
+        fputs(CLI_HOW_TO_RECORD, stderr);
+    ul_job_clear(&job);
+    return result;
+}
+
+int cli_explain(int argc, char **argv)
+{
+    request self = {.options = {UL_BUSIEST_DEVICE, .progress = cli_progress()}};
+    if (read_arguments(&self, argc, argv) != UL_OK)
+        return cli_complain("%s (see ullage explain --help)", ul_last_error());
+    if (self.help) {
+        fputs(HELP, stdout);
+        fputs(CLI_HOW_TO_RECORD, stdout);
+        return EXIT_FINE;
+    }
+    ul_check_streams(false); /* A history has no uses to check. */
+    if (!strcmp(self.paths[0], "-") && isatty(STDIN_FILENO)) {
+        fputs("Paste the message, then press Enter and Ctrl-D.\n", stderr);
+        self.options.progress = NULL;
+    }
+    return explain(&self);
+}
