@@ -1,7 +1,10 @@
 # A thin front to CMake. docs/testing.md describes each target.
 BUILD ?= build
 JOBS ?= $(shell nproc)
+# Each loads a framework or two.
+HEAVY_JOBS ?= 2
 CMAKE_FLAGS ?=
+CTEST_FLAGS ?=
 BENCH_FLAGS ?=
 PYTEST ?= -m pytest
 # Precedes the Python that loads the extension: a sanitized one needs its runtime preloaded.
@@ -34,7 +37,8 @@ test-c:
 	@$(call with,python) $(configure) -DULLAGE_PYTHON=ON -DPython_EXECUTABLE="$$python" \
 		-DULLAGE_CUDA_INCLUDE="$$packages/nvidia/cuda_runtime/include"
 	@$(compile) --target all c_tests
-	@$(call with,python) cd $(BUILD) && $(with_nvrtc) ctest --output-on-failure --no-tests=error -j $(JOBS)
+	@$(call with,python) cd $(BUILD) && $(with_nvrtc) ctest --output-on-failure --no-tests=error \
+		-j $(JOBS) $(CTEST_FLAGS)
 
 # The package's tests load the stand-in drivers, so they have a process of their own.
 test: test-c
@@ -47,7 +51,7 @@ peer: test-c
 
 test-all: peer test
 	@scripts/setup browser
-	@$(call with,frameworks) "$$python" -m pytest $(heavy)
+	@$(call with,frameworks) "$$python" -m pytest -n $(HEAVY_JOBS) --dist loadfile $(heavy)
 
 # It installs nothing, and uses the python3 that is there.
 test-gpu:
