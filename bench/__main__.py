@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import attention, calls, devices, reading, speed, waste
+from bench import attention, calls, devices, packing, reading, speed, waste
 from bench.measure import Programs
 
 
@@ -14,6 +14,10 @@ def main() -> None:
     parser.add_argument("--build", type=Path, default=Path("build"), help="where the programs are")
     parser.add_argument("--histories", type=Path, help="a folder of snapshots to add to `waste`")
     parser.add_argument("--big", type=Path, help="an uncompressed snapshot for `reading`")
+    parser.add_argument(
+        "--buffers", type=Path, default=Path("../shared/plan/packing"), help="CSVs for `packing`"
+    )
+    parser.add_argument("--minimalloc", type=Path, help="MiniMalloc's program, for `packing`")
     parser.add_argument("tables", nargs="*", help="which tables to print (all)")
     args = parser.parse_args()
 
@@ -27,6 +31,7 @@ def main() -> None:
         "waste": lambda: waste.waste(programs, histories),
         "reading": lambda: reading.reading(programs, args.big),
         "devices": lambda: devices.devices(programs),
+        "packing": lambda: packing.packing(programs, args.buffers, args.minimalloc),
         "calls": calls.calls,
         "attention": lambda: attention.attention(programs),
     }
