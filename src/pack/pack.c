@@ -2,7 +2,8 @@
 
 #include "pack/greedy.h"
 
-#define STEPS ((uint64_t)1 << 26)
+#define FIRST_STEPS ((uint64_t)1 << 29) /* Enough for one round on all that `tight` packs. */
+#define STEPS ((uint64_t)1 << 27)
 #define ROUNDS 24
 
 /* A life that passes the end of the circle becomes two stretches. */
@@ -33,6 +34,7 @@ ul_status ul_pack_load(const ul_buffer *buffers, size_t count, uint32_t period, 
 static ul_status place(ul_greedy *greedy, ul_puzzle *puzzle, uint64_t good_enough)
 {
     UL_TRY(ul_greedy_start(greedy, puzzle));
+    UL_TRY(ul_greedy_rounds(greedy, good_enough, 1, FIRST_STEPS));
     UL_TRY(ul_greedy_rounds(greedy, good_enough, ROUNDS, STEPS));
     return ul_puzzle_is_within(puzzle, good_enough) ? UL_OK : ul_greedy_skyline(greedy);
 }

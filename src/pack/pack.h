@@ -19,7 +19,7 @@ typedef struct ul_buffer {
 ul_status ul_pack_load(const ul_buffer *buffers, size_t count, uint32_t period, uint64_t *load);
 
 /* Places the buffers that are not fixed; *height is the end of the highest of them. It runs the
- * heuristic of greedy.h until the height is `good_enough`, for half a second at most. */
+ * heuristic of greedy.h until the height is `good_enough`, or its cap on work is reached. */
 ul_status ul_pack(ul_buffer *buffers, size_t count, uint32_t period, uint64_t good_enough,
                   uint64_t *height);
 

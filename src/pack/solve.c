@@ -45,8 +45,12 @@ static ul_status lower(ul_greedy *greedy, const ul_pack_goal *goal, uint64_t *bo
     uint64_t target = ul_max(*bound, goal->good_enough);
     if (!ul_puzzle_is_within(greedy->puzzle, target))
         UL_TRY(ul_greedy_skyline(greedy));
-    UL_TRY(
-        ul_greedy_rounds(greedy, target, UL_PLAIN_ROUNDS, greedy->floor.steps + HEURISTIC_STEPS));
+    /* The skyline has gone by length, so first fit tries that order last. */
+    uint64_t last_step = greedy->floor.steps + HEURISTIC_STEPS;
+    greedy->round = 1;
+    UL_TRY(ul_greedy_rounds(greedy, target, UL_PLAIN_ROUNDS, last_step));
+    greedy->round = 0;
+    UL_TRY(ul_greedy_rounds(greedy, target, 1, last_step));
     bool in_vain = goal->good_enough && goal->good_enough < *bound;
     double seconds = in_vain && goal->seconds > SECONDS_IN_VAIN ? SECONDS_IN_VAIN : goal->seconds;
     return seconds > 0 ? ul_improve(greedy, goal->good_enough, seconds, bound) : UL_OK;

@@ -12,15 +12,18 @@ typedef struct ul_stretch {
 typedef struct ul_item {
     uint64_t size; /* May be 0. */
     uint64_t offset;
-    uint64_t alignment;   /* Of the offset; not 0. */
-    const ul_stretch *spans; /* In order, apart and not empty. Others may use its place in the gaps. */
+    uint64_t alignment; /* Of the offset; not 0. */
+    const ul_stretch
+        *spans; /* In order, apart and not empty. Others may use its place in the gaps. */
     size_t span_count;
 } ul_item;
 
 typedef struct ul_pack_goal {
-    uint64_t good_enough; /* The search ends at this height, or at the lower bound. */
-    double seconds;       /* Counted in steps, so results repeat. 0 for the heuristic alone. */
-    bool from_offsets;    /* The items hold a packing. If it is sound, the result is no higher. */
+    /* The search ends at this height, or at the lower bound. If it is below the bound but not 0,
+     * the search lasts 3 seconds at most. */
+    uint64_t good_enough;
+    double seconds;    /* Counted in steps, so results repeat. 0 for the heuristic alone. */
+    bool from_offsets; /* The items hold a packing. If it is sound, the result is no higher. */
 } ul_pack_goal;
 
 typedef struct ul_packing {

@@ -25,7 +25,7 @@ void ul_buffers_write_text(const ul_buffers_report *report, FILE *file)
     uint64_t height = plan->stats.temp_size_in_bytes, bound = plan->lower_bound_bytes;
     char remark[64] = ": the least possible";
     if (!report->optimal)
-        snprintf(remark, sizeof remark, ": %.3g%% above the bound",
+        snprintf(remark, sizeof remark, ": %.2f%% above the bound",
                  100 * (double)(height - bound) / (double)bound);
     ul_put_inert(file, report->name);
     fprintf(file, ": %s buffer%s\n%s\n\n", ul_count_text(report->buffers).text,
