@@ -113,6 +113,7 @@ def test_an_id_is_not_run_as_a_formula(tmp_path):
         (f"{HEAD},end\n", "'upper' and 'end' mean the same"),
         (f"{PLAIN}d,0,1", "line 5: it has 3 cells, and the header has 4"),
         (f'{PLAIN}"d,0,1,1\n', "line 5: a quotation mark is never closed"),
+        (f"{PLAIN}Total,3,21,9000", "line 5: it is the total"),
         (f"{HEAD}\na,0,1,\n", "its size is empty"),
         (f"{HEAD}\na,0,1,1.000\n", "'1.000', is not a whole number"),
         (f"{HEAD}\na,0,1,1.23E+11\n", "'1.23E+11', is not a whole number"),

@@ -1,5 +1,6 @@
 #include <inttypes.h>
 #include <string.h>
+#include <strings.h>
 
 #include "formats/buffers/header.h"
 #include "plan/program.h"
@@ -14,7 +15,7 @@ typedef struct reader {
     bool inclusive;
     const char *cells[UL_COLUMN_OTHER + 1]; /* Of the row at hand; "" for a missing column. */
     UL_ARRAY(ul_interval) gaps;
-    uint64_t bytes;
+    uint64_t sum, bytes; /* Of the sizes; the second counts each again after a gap. */
 } reader;
 
 static size_t digits_at(const char *text)
@@ -127,6 +128,10 @@ static ul_status read_row(reader *self)
     UL_TRY(read_number(self, UL_COLUMN_ALIGNMENT, 1, MOST_ALIGNMENT, &alignment));
     UL_TRY(read_number(self, UL_COLUMN_HINT, -MOST_TIME, MOST_TIME, &hint));
     UL_TRY(read_number(self, UL_COLUMN_OFFSET, -1, MOST_TIME, &offset));
+    if (list->rows.count > 1 && (uint64_t)size == self->sum &&
+        !strcasecmp(self->cells[UL_COLUMN_ID], "total"))
+        return bad("it is the total of the rows above, not a buffer: remove it");
+    self->sum += (uint64_t)size;
     if (list->rows.count && list->has_offsets != (offset >= 0))
         return bad("some rows have an offset and some none, but a buffer cannot be pinned: fill "
                    "or empty the offset column");
