@@ -88,7 +88,7 @@ static ul_status line_up(ul_greedy *greedy, order by)
 
 ul_status ul_greedy_rearrange(ul_greedy *greedy, uint64_t *dice, uint64_t last_step)
 {
-    uint64_t height, share = SHARE_OF_GIANTS / 2 << ul_roll(dice, 4);
+    uint64_t height, share = (uint64_t)SHARE_OF_GIANTS / 2 << ul_roll(dice, 4);
     UL_TRY(ul_giants_find(greedy->puzzle, share, &greedy->giants));
     /* About as long as first fit will take. */
     size_t count = greedy->giants.count;
