@@ -100,7 +100,7 @@ static void the_search_finds_a_packing_if_the_limits_allow_one(void **state)
     for (uint64_t trial = 0, seed = 1 << 30; trial < 10000; trial++) {
         make_small(&seed);
         uint64_t cap = solve(&given, (ul_pack_goal){0}).lower_bound + roll(&seed, 3);
-        limits rooms;
+        limits rooms = {0};
         for (size_t i = 0; i < given.count; i++) {
             rooms.from[i] = roll(&seed, 4) ? 0 : roll(&seed, 4);
             rooms.to[i] = roll(&seed, 4) ? cap : ul_excess(cap, roll(&seed, 4));
