@@ -106,7 +106,7 @@ static bool is_json(const ul_config_parser *parser)
     size_t at = 0;
     while (at < parser->length && strchr(" \t\r\n", parser->text[at]))
         at++;
-    return at < parser->length && parser->text[at] == '{';
+    return at < parser->length && (parser->text[at] == '{' || parser->text[at] == '/');
 }
 
 ul_status ul_config_read(ul_config *config, ul_input *input, const char *name)

@@ -243,6 +243,8 @@ def test_what_is_not_modelled_is_said(source, warning):
         ({"hidden_size": 64}, "has no model_type"),
         (llama(torch_dtype="int8"), "torch_dtype is 'int8', but the precisions"),
         (llama(width=-1), "hidden_size is '-1', and must be a whole number from 1"),
+        (llama(width=None), "hidden_size is 'null', and needs a value"),
+        (SMALL + "remat_policy:", "remat_policy is 'null'"),
         (llama(width=1.5), "hidden_size is '1.5'"),
         (llama(width=[1, [2], 3]), "hidden_size is '[1 3]', and must be a single value"),
         (llama(width=2), "num_attention_heads is '4', which is more than the width"),
@@ -302,7 +304,7 @@ def test_files_as_people_save_them():
     anchored = SMALL.replace("query_heads: 4", "query_heads: &h 4").replace(
         "v_heads: 4", "v_heads: *h"
     )
-    for clean, others in ((text, ["/* mine */".join(["{", text[1:]])]), (SMALL, [anchored])):
+    for clean, others in ((text, ["// Mine.\n" + text]), (SMALL, [anchored])):
         forms = [clean.encode(code) for code in ("utf-8-sig", "utf-16")]
         forms += [gzip.compress(clean.encode()), clean.replace("\n", "\r\n"), *others]
         expected = table(clean)

@@ -123,8 +123,7 @@ static void read_activation(ul_config *config, const char *key, ul_model_job *jo
 
 static void read_policy(ul_config *config, ul_model_job *job)
 {
-    const ul_config_entry *entry = ul_config_find(config, "remat_policy");
-    const char *policy = ul_config_text(config, "remat_policy", entry ? "none" : "");
+    const char *policy = ul_config_text(config, "remat_policy", "");
     if (*policy && strcmp(policy, "custom") != 0 && strcmp(policy, "auto") != 0 &&
         !ul_named_policy_find(policy))
         ul_config_reject(config, "remat_policy", "and MaxText has no such policy");

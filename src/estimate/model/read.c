@@ -114,6 +114,31 @@ static bool is_maxtext(ul_config *config)
     return false;
 }
 
+/* Elsewhere null stands for the default, as it does for the frameworks. */
+static void reject_nulls(ul_config *config)
+{
+    static const char *const KEYS[] = {"hidden_size",
+                                       "num_hidden_layers",
+                                       "num_attention_heads",
+                                       "vocab_size",
+                                       "n_embd",
+                                       "n_layer",
+                                       "n_head",
+                                       "base_emb_dim",
+                                       "base_num_query_heads",
+                                       "base_num_kv_heads",
+                                       "base_mlp_dim",
+                                       "base_num_decoder_layers",
+                                       "per_device_batch_size",
+                                       "max_target_length",
+                                       "remat_policy"};
+    for (size_t i = 0; i < UL_COUNT_OF(KEYS); i++) {
+        const ul_config_entry *entry = ul_config_find(config, KEYS[i]);
+        if (entry && entry->kind == UL_CONFIG_NULL)
+            ul_config_reject(config, KEYS[i], "and needs a value");
+    }
+}
+
 static ul_status interpret(ul_config *config, const char *path, ul_model_job *job)
 {
     if (ul_config_find(config, "model_type")) {
@@ -128,6 +153,7 @@ static ul_status interpret(ul_config *config, const char *path, ul_model_job *jo
                        config->files.items[0]);
     }
     warn_of_unread(config, job);
+    reject_nulls(config);
     return config->status;
 }
 
