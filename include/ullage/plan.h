@@ -33,7 +33,7 @@ typedef struct ul_tensor_spec {
     bool argument;    /* The caller provides it. Any other is written by exactly one operation. */
     bool output;      /* The caller gets it. */
     bool donated;     /* An argument whose memory an output may take. */
-    /* Its operation writes it over this tensor, which is no smaller and is not read again. */
+    /* Its operation updates this tensor in place, which is no smaller and is not read again. */
     ul_tensor alias;
     ul_space space;
     uint32_t alignment; /* A power of two up to 512; 0 for 512. */

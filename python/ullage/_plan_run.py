@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from array import array
-from collections import Counter
 from collections.abc import Sequence
 
 from ullage import _core
@@ -26,6 +25,18 @@ def _fault(tensor: Tensor, given: Array, device: Device, donated: bool) -> str |
     if not given._layout.is_dense:
         return "must be contiguous"
     return "is donated, so it must be writable" if donated and given._layout.read_only else None
+
+
+def _overlapping(arrays: dict[Tensor, Array]) -> set[Tensor]:
+    found: set[Tensor] = set()
+    furthest: list[Tensor] = []
+    reach = 0
+    for tensor, each in sorted(arrays.items(), key=lambda item: item[1].data_ptr()):
+        if each.nbytes and each.data_ptr() < reach:
+            found.update([tensor, *furthest])
+        if each.data_ptr() + each.nbytes > reach:
+            furthest, reach = [tensor], each.data_ptr() + each.nbytes
+    return found
 
 
 def _view(tensor: Tensor, memory: Memory, address: int, read_only: bool = False) -> Array:
@@ -58,12 +69,12 @@ class Run:
         self.arenas: list[Block] = []
 
     def check_arguments(self) -> None:
-        uses = Counter(each.data_ptr() for each in self.arrays.values() if each.nbytes)
+        shared = _overlapping(self.arrays)
         for index, (tensor, given) in enumerate(self.arrays.items()):
             donated = tensor in self.parts.donated
             fault = _fault(tensor, given, self.device, donated)
-            if donated and uses[given.data_ptr()] > 1:
-                fault = "is donated, so it must not be another argument too"
+            if donated and tensor in shared:
+                fault = "is donated, so it must not overlap another argument"
             if fault:
                 name = f" ({tensor.name})" if tensor.name else ""
                 raise ValueError(f"argument {index}{name} {fault}; it is {given}")

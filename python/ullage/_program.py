@@ -25,7 +25,8 @@ def _bounded(name: str, value: int, most: int) -> int:
 
 
 def _budget(name: str, value: float | None) -> int:
-    return _NO_LIMIT if value is None else _bounded(name, math.floor(value), _NO_LIMIT)
+    unlimited = value is None or value == math.inf
+    return _NO_LIMIT if unlimited else _bounded(name, math.floor(value or 0), _NO_LIMIT)
 
 
 def _spell(policy: str | Mapping[str, str]) -> str:
@@ -110,7 +111,7 @@ class Graph:
         alias: Tensor | None = None,
         host: bool = False,
     ) -> Tensor:
-        """A temporary, which its operation writes over `alias` if there is one. Policies go by
+        """A temporary. With an `alias`, it is an update of that tensor in place. Policies go by
         `name`, which many may share."""
         return self._add(shape, dtype, name, host, "temporary", alias)
 

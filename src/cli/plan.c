@@ -1,6 +1,7 @@
 #include "cli/plan.h"
 
 #include <getopt.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -97,6 +98,9 @@ static ul_status read_seconds(const char *text, double *out)
 
 static ul_status read_value(ul_plan_options *options, int option, const char *value)
 {
+    if (option == 'o' && !strcmp(value, "-"))
+        return ul_fail(UL_ERR_INVALID_ARGUMENT,
+                       "give a file's name: standard output has the report");
     return option == 'c'   ? ul_size_parse(value, &options->device_budget)
            : option == 'H' ? ul_size_parse(value, &options->host_budget)
            : option == 't' ? read_seconds(value, &options->search_seconds)
@@ -180,9 +184,14 @@ int cli_plan(int argc, char **argv)
         fputs(HELP, stdout);
         return EXIT_FINE;
     }
+    char config[PATH_MAX];
     struct stat about;
-    if (strcmp(request.path, "-") != 0 && !stat(request.path, &about) && S_ISDIR(about.st_mode))
-        return plan_as(&HLO, &flags, &request, NULL);
+    if (strcmp(request.path, "-") != 0 && !stat(request.path, &about) && S_ISDIR(about.st_mode)) {
+        snprintf(config, sizeof config, "%s/config.json", request.path);
+        if (stat(config, &about) != 0)
+            return plan_as(&HLO, &flags, &request, NULL);
+        request.path = request.name = config;
+    }
     ul_input input;
     int result = open_text(request.path, &input) == UL_OK
                      ? plan_as(kind_of(&input), &flags, &request, &input)

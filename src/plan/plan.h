@@ -17,7 +17,7 @@ struct ul_plan {
     ul_tensor unwanted; /* A donation that nothing took. */
     ul_stats_line line;
     char *policy;
-    char warning[512];
+    char warning[768];
 };
 
 /* Fills `info` but for its texts. Unless `packed`, the temp sizes are the loads, and stays have no

@@ -90,24 +90,32 @@ static void choose(const ul_program *program, word name, ul_choice choice, ul_ch
         choices[index] = choice;
 }
 
-/* A list for a message. It ends with "..." if there is more than fits. */
-typedef struct list {
-    char text[320];
-} list;
+static word whole(const char *text)
+{
+    return (word){text, strlen(text)};
+}
 
-static void add(list *to, const char *item)
+static void add(ul_list_text *to, word item)
 {
     size_t used = strlen(to->text), room = sizeof to->text - used;
+    item = item.length + 8 < room ? item : whole("...");
     if (!strstr(to->text, "..."))
-        snprintf(to->text + used, room, "%s%s", used ? ", " : "",
-                 strlen(item) + 8 < room ? item : "...");
+        snprintf(to->text + used, room, "%s%.*s", used ? ", " : "", (int)item.length, item.text);
+}
+
+ul_list_text ul_program_list_names(const ul_program *program)
+{
+    ul_list_text names = {""};
+    for (size_t i = 1; i < program->names.count; i++)
+        add(&names, whole(program->names.items[i]));
+    return names;
 }
 
 static ul_status fail_on_policy(const char *policy)
 {
-    list known = {""};
+    ul_list_text known = {""};
     for (size_t i = 0; i < UL_COUNT_OF(POLICIES); i++)
-        add(&known, POLICIES[i].name);
+        add(&known, whole(POLICIES[i].name));
     return ul_fail(UL_ERR_INVALID_ARGUMENT,
                    "there is no remat policy called '%.80s'; there are %s, auto, and "
                    "custom:NAME=device|remat|offload,...",
@@ -116,22 +124,28 @@ static ul_status fail_on_policy(const char *policy)
 
 static ul_status fail_on_name(const ul_program *program, word name)
 {
-    list known = {""};
-    for (size_t i = 1; i < program->names.count; i++)
-        add(&known, program->names.items[i]);
+    ul_list_text known = ul_program_list_names(program);
     return ul_fail(UL_ERR_INVALID_ARGUMENT, "there is no activation called '%.*s'; %s%s",
                    shown(name), name.text, *known.text ? "the names are " : "no tensor has a name",
                    known.text);
 }
 
-static ul_status read_setting(const ul_program *program, word setting, ul_choice *choices)
+static bool split(word setting, word *name, word *value)
 {
     const char *sign = memrchr(setting.text, '=', setting.length);
-    if (!sign)
+    if (sign) {
+        *name = trimmed(setting.text, sign);
+        *value = trimmed(sign + 1, setting.text + setting.length);
+    }
+    return sign;
+}
+
+static ul_status read_setting(const ul_program *program, word setting, ul_choice *choices)
+{
+    word name, value;
+    if (!split(setting, &name, &value))
         return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%.*s' needs =device, =remat or =offload",
                        shown(setting), setting.text);
-    word name = trimmed(setting.text, sign);
-    word value = trimmed(sign + 1, setting.text + setting.length);
     if (!ul_is_activation_name(name.text, name.length) &&
         ul_program_find_name(program, name.text, name.length) == UL_UNNAMED)
         return fail_on_name(program, name);
@@ -148,22 +162,44 @@ static ul_status read_setting(const ul_program *program, word setting, ul_choice
     return UL_OK;
 }
 
+/* `at` is at the colon or comma before it, or at the end, where the result has no text. */
+static word next_setting(const char **at)
+{
+    while (**at) {
+        const char *start = *at + 1;
+        *at = start + strcspn(start, ",");
+        if (trimmed(start, *at).length)
+            return trimmed(start, *at);
+    }
+    return (word){NULL};
+}
+
 static ul_status read_settings(const ul_program *program, const char *at, ul_choice *choices)
 {
-    while (*at++) {
-        const char *end = at + strcspn(at, ",");
-        if (trimmed(at, end).length)
-            UL_TRY(read_setting(program, trimmed(at, end), choices));
-        at = end;
-    }
+    for (word setting; (setting = next_setting(&at)).text;)
+        UL_TRY(read_setting(program, setting, choices));
     return UL_OK;
+}
+
+ul_list_text ul_policy_absent_names(const ul_program *program, const char *policy)
+{
+    ul_list_text absent = {""};
+    const char *at = policy + strcspn(policy, ":");
+    for (word setting; (setting = next_setting(&at)).text;) {
+        word name, value;
+        if (split(setting, &name, &value) && !is(value, CHOICES[UL_REMAT]) &&
+            !(is(name, UL_LAYER_INPUT) && is(value, CHOICES[UL_KEEP])) &&
+            ul_program_find_name(program, name.text, name.length) == UL_UNNAMED)
+            add(&absent, name);
+    }
+    return absent;
 }
 
 ul_status ul_policy_choose(const ul_program *program, const char *policy, ul_choice *choices)
 {
     const ul_named_policy *named = ul_named_policy_find(policy);
     memset(choices, named && !named->tensors ? UL_KEEP : UL_REMAT, program->names.count);
-    choose(program, (word){UL_LAYER_INPUT, strlen(UL_LAYER_INPUT)}, UL_KEEP, choices);
+    choose(program, whole(UL_LAYER_INPUT), UL_KEEP, choices);
     if (is((word){policy, strcspn(policy, ":")}, CUSTOM))
         return read_settings(program, policy + strlen(CUSTOM), choices);
     if (!named)

@@ -60,7 +60,10 @@ static ul_status add_run(ul_schedule *self, const ul_choice *choices, uint32_t i
     }
     for (uint32_t i = 0; i < operation->output_count; i++) {
         ul_tensor output = ul_outputs_of(program, operation)[i];
+        ul_tensor alias = program->tensors.items[output].alias;
         uint32_t stay = output - 1;
+        if (alias) /* The operation may change only a part of it. */
+            self->stays.items[alias - 1].last_step = now(self);
         if (again) {
             UL_TRY(add_stay(self, output, program->tensors.items[output].space));
             stay = newest_stay(self);

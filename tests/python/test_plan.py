@@ -102,7 +102,7 @@ def test_the_stats_of_each_policy():
 def test_auto_offloads_or_recomputes_by_price_and_by_the_hosts_room():
     graph = network()
     budget = graph.compile("full").total_bytes
-    assert graph.compile("auto").remat_policy == "none"
+    assert graph.compile("auto", device_budget=np.inf).remat_policy == "none"
     assert graph.compile("auto", device_budget=budget, overlap=0).recompute_seconds == 0
     for limit in [{"host_budget": 0}, {"bytes_per_second": 1e3}]:
         assert graph.compile("auto", device_budget=budget, **limit).remat_policy == "full"
@@ -142,6 +142,7 @@ def test_host_tensors_count_apart_and_are_pinned():
         ("qkv_proj_offloaded", "qkv_proj_offloaded moved nothing: no tensor has one of its names"),
         ("save_out_proj", "save_out_proj saved nothing"),
         ({"x": "offload"}, "custom moved nothing"),
+        ({"mlpwi_0": "device", "mlpwo": "remat"}, "custom does nothing with mlpwi_0: no tensor"),
         ({"mlpwi": "offload", "x": "offload"}, "x is set to offload, but"),
         ("minimal_flash", "minimal_with_context recomputed and moved nothing"),
     ],
@@ -220,6 +221,28 @@ def test_wrong_arguments_are_named():
             plan.run(given, **options)
     with pytest.raises(TypeError, match="1 arguments, not 0"):
         plan.run()
+
+
+def test_a_donated_argument_may_not_overlap_another():
+    graph = Graph()
+    x, y = graph.argument(4), graph.argument(4, donate=True)
+    graph.operation("copy", [x], [graph.output(4, alias=y)], lambda x, y: y.copy_from(x))
+    plan, memory = graph.compile(), np.arange(8, dtype="float32")
+    for x, y in [(memory[:4], memory[3:7]), (memory[1:5], memory[:4])]:
+        with pytest.raises(ValueError, match="argument 1 is donated, so it must not overlap"):
+            plan.run(x, y)
+    assert list(plan.run(memory[:4], memory[4:])[0].numpy()) == [0, 1, 2, 3]
+
+
+def test_an_update_in_place_finds_the_old_values_even_if_they_are_no_input():
+    graph = Graph()
+    old, other, result = graph.tensor(4), graph.tensor(4), graph.output(4)
+    new = graph.tensor(4, alias=old)
+    graph.operation("ones", [], [old], lambda x: x.copy_from(1))
+    graph.operation("sevens", [], [other], lambda x: x.copy_from(7))
+    graph.operation("set", [], [new], lambda x: np.asarray(x).put(0, 2))
+    graph.operation("copy", [new], [result], lambda x, y: y.copy_from(x))
+    assert list(graph.compile().run(device="host")[0].numpy()) == [2, 1, 1, 1]
 
 
 def test_an_operations_exception_comes_through_and_its_arrays_stay_valid():
