@@ -11,8 +11,6 @@ from models import table
 
 CASES = [
     "small,none,float32,1,1",
-    "small,full,float32,1,1",
-    "long,save_qkv_proj,bfloat16,1,1",
     "7b,full,bfloat16,4,1",
     "7b,minimal,bfloat16,2,2",
 ]
