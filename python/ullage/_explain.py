@@ -16,7 +16,7 @@ from typing import Any
 Source = str | os.PathLike[str] | bytes | BaseException | Mapping[str, Any]
 
 _COMMAND = Path(__file__).with_name("bin") / "ullage"
-_MESSAGE = re.compile(r"\n|out of memory|(to|not) allocate|(?-i:[a-z]Error: )", re.IGNORECASE)
+_MESSAGE = re.compile(r"\n|(\s\S+){3}")  # Several lines, or four words.
 _RESULT = re.compile(r'<script type="application/json" id="result">([^<]*)</script>')
 _FRAME = (
     '<iframe title="ullage explain" sandbox="allow-scripts" srcdoc="{}" style="width: 100%; '
@@ -45,6 +45,9 @@ class Explanation:
 
     def __getitem__(self, key: str) -> Any:
         return self.to_dict()[key]
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.to_dict()
 
     def to_dict(self) -> dict[str, Any]:
         """What `ullage explain --json` prints."""

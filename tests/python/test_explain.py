@@ -19,7 +19,7 @@ def test_it_has_the_commands_text_json_and_page(tmp_path):
     fields = explain(DEMO)
     assert found.to_dict() == fields
     assert all(getattr(found, key) == found[key] == value for key, value in fields.items())
-    assert not hasattr(found, "messages")
+    assert "moment" in found and "messages" not in found and not hasattr(found, "messages")
     assert pickle.loads(pickle.dumps(found)).to_dict() == copy.copy(found).to_dict() == fields
 
 
