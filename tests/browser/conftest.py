@@ -4,13 +4,13 @@ from bench.browser import PAINTED, chromium
 from pages import make_page
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def browser():
     with chromium() as started:
         yield started
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def shared_tab(browser):
     """One tab for all, since a new one costs more than most tests."""
     tab = browser.new_page()

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
@@ -124,6 +125,7 @@ def test_without_scripts_it_shows_the_commands_text(browser, tmp_path):
 
 def test_ipython_displays_a_page_that_works_inside_the_notebook(open_page, tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # The shell replaces it.
     shell = InteractiveShell.instance(user_ns={"job": with_names(NAMES)})
     with capture_output() as captured:
         ran = shell.run_cell("import ullage; found = ullage.explain(job); display(found); found")
