@@ -21,18 +21,15 @@ SCRUB = """() => {
 }"""
 
 
-def _cpu_seconds(browser: Any) -> dict[int, float]:
-    processes = browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")
-    return {each["id"]: each["cpuTime"] for each in processes["processInfo"]}
-
-
 def _visit(browser: Any, page: Path) -> tuple[float, float, float]:
-    """Seconds until it is drawn, by the clock and of the processor; milliseconds for a moment."""
+    """Seconds until it is drawn, by the clock and of its process; milliseconds for a moment."""
     tab = browser.new_page(viewport={"width": 1280, "height": 900})
-    before = _cpu_seconds(browser)
+    session = tab.context.new_cdp_session(tab)
+    session.send("Performance.enable")
     tab.goto(page.as_uri())
     opened = tab.evaluate(f"{PAINTED}.then(() => performance.now() / 1000)")
-    busy = sum(now - before.get(process, 0) for process, now in _cpu_seconds(browser).items())
+    metrics = session.send("Performance.getMetrics")["metrics"]
+    (busy,) = (each["value"] for each in metrics if each["name"] == "ProcessTime")
     scrub = tab.evaluate(SCRUB)
     tab.close()
     return opened, busy, scrub
@@ -48,6 +45,6 @@ def page(programs: Programs, snapshot: Path | None) -> None:
         megabytes = out.stat().st_size / 1e6
         visits = [_visit(browser, out) for _ in range(ROUNDS)]
     opened, busy, scrub = map(statistics.median, zip(*visits, strict=True))
-    columns = ["MB", "seconds to open", "CPU seconds, all processes", "ms to another moment"]
+    columns = ["MB", "seconds to open", "CPU seconds of its process", "ms to another moment"]
     print_head("The HTML report", "history", *columns)
     print_row(path.name, f"{megabytes:.1f}", f"{opened:.2f}", f"{busy:.2f}", f"{scrub:.0f}")
