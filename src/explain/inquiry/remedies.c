@@ -191,7 +191,10 @@ void ul_word_remedies(ul_inquiry *self)
     ul_explanation *out = self->out;
     address_cause(self);
     address_allocator(self);
-    size_t first = out->remedies.count;
+    /* In a shortage a setting takes its place among the others, by what it saves. */
+    bool is_sideline =
+        out->cause == UL_CAUSE_SHORTAGE && out->remedies.count && out->remedies.items->conf;
+    size_t first = is_sideline ? 0 : out->remedies.count;
     if (out->cause != UL_CAUSE_LEAK && out->growth.is_leak && ul_matters(self, out->growth.bytes))
         stop_leak(self);
     if (out->cause != UL_CAUSE_UNUSED_ACTIVATIONS && ul_matters(self, self->unused.bytes))
