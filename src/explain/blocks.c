@@ -30,15 +30,19 @@ static bool find(const follower *self, uint64_t address, tenant **out)
     return true;
 }
 
-static ul_status move_in(follower *self, const ul_record *record, tenant **out)
+/* A block takes the number of one that has gone, unless it was there from the start. That keeps a
+ * replay's table of blocks as small as the most that are live. */
+static ul_status move_in(follower *self, const ul_record *record, bool is_older, tenant **out)
 {
-    if (!self->vacant.count) {
+    bool is_new = !self->vacant.count;
+    if (is_new) {
         UL_TRY(UL_PUSH(self->vacant, self->tenants.count));
         UL_TRY(UL_PUSH(self->tenants, (tenant){0}));
     }
     uint64_t index = self->vacant.items[--self->vacant.count];
     *out = &self->tenants.items[index];
-    **out = (tenant){record->size, NOT_FREED, self->timeline->block_count++, NOT_OLDER};
+    uint32_t block = is_new || is_older ? self->timeline->block_count++ : (*out)->block;
+    **out = (tenant){record->size, NOT_FREED, block, NOT_OLDER};
     return ul_map_put(&self->tenant_at, record->address, index);
 }
 
@@ -57,7 +61,7 @@ static ul_status find_or_assume(follower *self, const ul_record *record, tenant 
     ul_timeline *timeline = self->timeline;
     if (find(self, record->address, out))
         return UL_OK;
-    UL_TRY(move_in(self, record, out));
+    UL_TRY(move_in(self, record, true, out));
     (*out)->older = (uint32_t)timeline->older.count;
     ul_block_view view = {record->address, 0, record->size, UL_BLOCK_ALLOCATED};
     return UL_PUSH(timeline->older,
@@ -77,16 +81,12 @@ static uint16_t choose_helper(follower *self, size_t freed_at)
 
 static ul_status follow_alloc(follower *self, const ul_record *record, size_t event)
 {
-    /* A history with gaps may hand out an address whose free it has left out. */
-    uint32_t unfreed = UINT32_MAX;
+    /* A history with gaps may hand out an address whose free it has left out. The new block
+     * then has the number of the old. */
     tenant *block;
-    if (find(self, record->address, &block)) {
-        unfreed = block->freed_at == NOT_FREED ? block->block : unfreed;
+    if (find(self, record->address, &block))
         UL_TRY(move_out(self, block, record->address, event));
-    }
-    UL_TRY(move_in(self, record, &block));
-    if (unfreed != UINT32_MAX)
-        block->block = unfreed;
+    UL_TRY(move_in(self, record, false, &block));
     self->timeline->cues[event] = (ul_cue){block->block, 0, UL_CUE_ALLOC};
     return ul_level_move(&self->requested, (int64_t)record->size);
 }

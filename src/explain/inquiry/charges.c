@@ -32,6 +32,15 @@ const char *ul_say_caller(ul_inquiry *self, uint32_t site, uint32_t caller)
                : "";
 }
 
+static const char *say_usable(ul_explanation *out)
+{
+    bool is_known = out->moment.knows_free || out->over_capacity;
+    return ul_say(out, "the %s that PyTorch %s", UL_SIZE(out->usable),
+                  out->over_capacity ? "would have"
+                  : is_known         ? "could have"
+                                     : "held");
+}
+
 static ul_finding make(ul_cause cause, const char *text, uint64_t bytes, uint32_t site)
 {
     return (ul_finding){ul_cause_name(cause), text, bytes, site};
@@ -161,10 +170,10 @@ ul_finding ul_large_finding(ul_inquiry *self)
     const char *share = bytes > out->usable
                             ? "more than all"
                             : ul_say(out, "%.0f%%", 100 * (double)bytes / (double)out->usable);
-    const char *text = ul_say(
-        out, "One tensor of %s, %s%s%s, %s %s of the %s that PyTorch could have.", UL_SIZE(bytes),
-        life ? "made" : "asked for", ul_at(self, site), ul_say_at(out, " by way of ", inner),
-        life ? "takes" : "would take", share, UL_SIZE(out->usable));
+    const char *text =
+        ul_say(out, "One tensor of %s, %s%s%s, %s %s of %s.", UL_SIZE(bytes),
+               life ? "made" : "asked for", ul_at(self, site), ul_say_at(out, " by way of ", inner),
+               life ? "takes" : "would take", share, say_usable(out));
     return make(UL_CAUSE_LARGE_ALLOCATION, text, bytes, site);
 }
 
@@ -176,9 +185,9 @@ ul_finding ul_shortage_finding(ul_inquiry *self)
     if (self->step_need > out->usable + ul_deficit(self) + out->usable / 100)
         need = ul_say(out, " Going by the step before, this one needs about %s.",
                       UL_SIZE(self->step_need));
-    const char *text = ul_say(out, "Live tensors take %s of the %s that PyTorch %s have: %s.%s",
-                              UL_SIZE(moment->parts[UL_PART_IN_USE]), UL_SIZE(out->usable),
-                              out->over_capacity ? "would" : "could", ul_say_roles(out), need);
+    const char *text =
+        ul_say(out, "Live tensors take %s of %s: %s.%s", UL_SIZE(moment->parts[UL_PART_IN_USE]),
+               say_usable(out), ul_say_roles(out), need);
     uint32_t site = moment->holders.count ? moment->holders.items->site : 0;
     return make(UL_CAUSE_SHORTAGE, text, moment->parts[UL_PART_IN_USE], site ? site : moment->site);
 }

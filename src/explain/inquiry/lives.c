@@ -65,7 +65,7 @@ static ul_status follow_events(ul_inquiry *self, uint32_t *life_of)
         ul_life *life = life_of[cue->block] ? &out->lives.items[life_of[cue->block] - 1] : NULL;
         if (life && cue->kind == UL_CUE_FREE)
             follow_free(self, life, event);
-        else if (life)
+        else if (life && life->idle == UL_NEVER)
             life->freed = (uint32_t)ul_min(life->freed, life->idle = event);
         if (cue->kind == UL_CUE_ALLOC) {
             ul_life born = new_life(self, event);
@@ -97,7 +97,10 @@ static void consult_dump(const ul_inquiry *self, ul_life *life)
 static ul_status take_from_history(ul_inquiry *self, uint32_t *life_of)
 {
     ul_explanation *out = self->out;
-    UL_TRY(UL_RESERVE(out->lives, self->timeline.block_count));
+    size_t count = self->timeline.older.count;
+    for (uint32_t event = 0; event < self->events; event++)
+        count += self->timeline.cues[event].kind == UL_CUE_ALLOC;
+    UL_TRY(UL_RESERVE(out->lives, count));
     for (; self->older < self->timeline.older.count; self->older++) {
         const ul_older_block *block = &self->timeline.older.items[self->older];
         UL_TRY(UL_PUSH(out->lives, older_life(&block->view, block->stream, block->helper)));

@@ -5,9 +5,9 @@ static void note_source(ul_inquiry *self)
 {
     ul_explanation *out = self->out;
     if (out->snapshot->origin != UL_ORIGIN_ALLOCATOR)
-        ul_add_note(out,
-                    "A profiler's trace has no segments, so fragmentation cannot be seen and no "
-                    "setting is tried. Its line numbers are those at which functions begin.");
+        ul_add_note(out, "A profiler's trace has no segments, so no setting is tried, and its "
+                         "cache is counted as one part, though it may be split, idle or another "
+                         "stream's. Its line numbers are those at which functions begin.");
     else if (!self->events)
         ul_add_note(out,
                     "For a cause and for remedies, call torch.cuda.memory._record_memory_history() "
