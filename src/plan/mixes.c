@@ -33,7 +33,7 @@ static void find_levers(finder *self)
         lever *of_name = &self->levers[node->name];
         of_name->allows[UL_REMAT] |= traits->can_recompute;
         of_name->allows[UL_OFFLOAD] |= traits->can_offload;
-        of_name->bytes += traits->can_offload ? (double)node->size : 0;
+        of_name->bytes += traits->can_offload || traits->can_recompute ? (double)node->size : 0;
         of_name->seconds +=
             traits->can_recompute ? program->operations.items[node->producer].seconds : 0;
     }

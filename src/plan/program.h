@@ -43,6 +43,7 @@ struct ul_program {
     uint64_t bytes;
     /* The temporaries come with a packing. If it is sound, the plan's is no higher. */
     bool suggests_offsets;
+    bool cannot_offload;  /* What a policy would offload stays on the device. */
     uint64_t good_enough; /* A temp size at which the packer may stop. */
 };
 

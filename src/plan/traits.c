@@ -13,7 +13,7 @@ static void find_by_nature(const ul_program *program, ul_traits *traits)
         if (node->argument || node->output || traits[t].shares || node->space != UL_ON_DEVICE)
             continue;
         const ul_operation_node *producer = &program->operations.items[node->producer];
-        traits[t].can_offload = !producer->backward && node->size;
+        traits[t].can_offload = !producer->backward && node->size && !program->cannot_offload;
         traits[t].can_recompute = !producer->backward && producer->layer && !producer->once;
     }
 }

@@ -50,7 +50,9 @@ static void warn_of_policy(ul_plan *plan, const ul_choice *choices)
              named->choice == UL_OFFLOAD ? "moved" : "saved", (int)strlen(named->tensors) - 1,
              named->tensors);
     else if (!schedule->moves.count && memchr(choices, UL_OFFLOAD, program->names.count))
-        warn(plan, "%s moved nothing: the backward pass needs no tensor that it offloads", policy);
+        warn(plan, "%s moved nothing: %s", policy,
+             program->cannot_offload ? "this platform cannot offload"
+                                     : "the backward pass needs no tensor that it offloads");
     else if (!schedule->moves.count && !schedule->recomputed)
         warn(plan, "%s recomputed and moved nothing, so this is the plan of none", policy);
     else if (!named)

@@ -153,6 +153,8 @@ static void put_assumptions(FILE *file, const ul_policy_table *table)
         ", %g TFLOP/s, and %s/s to the host. For XLA's own figures, give the compiled module.",
         training->flops_per_second / 1e12,
         ul_size_text((uint64_t)table->options.bytes_per_second).text);
+    if (training->platform == UL_TRAIN_TPU)
+        say(text, " It leaves out a TPU's padding, and has been 5%% to 11%% below published runs.");
     putc('\n', file);
     ul_put_wrapped(file, text);
 }

@@ -309,3 +309,19 @@ def test_files_as_people_save_them():
         forms += [gzip.compress(clean.encode()), clean.replace("\n", "\r\n"), *others]
         expected = table(clean)
         assert all(table(form) == expected for form in forms)
+
+
+def test_a_misspelt_key_that_decides_the_model_is_not_taken_for_harmless():
+    found = warnings(SMALL + "modelname: big\ngradient_acumulation_steps: 4\nsteps: 9\nrun_name: a")
+    assert "taken to change nothing: modelname, gradient_acumulation_steps\n" in found + "\n"
+
+
+def test_a_models_folder_stands_for_its_config(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(llama()))
+    assert table(tmp_path, batch=2)["policies"] == table(llama(), batch=2)["policies"]
+
+
+def test_a_cpu_keeps_what_a_policy_would_offload():
+    rows = table(llama(), platform="cpu", capacity="1MiB")["policies"]
+    assert rows["minimal_offloaded"]["total_bytes"] == rows["minimal"]["total_bytes"]
+    assert not any(row["host_temp_size_in_bytes"] for row in rows.values())

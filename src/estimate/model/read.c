@@ -7,12 +7,13 @@
 
 /* Parts of keys that have no bearing on memory, each followed by a space. */
 static const char HARMLESS[] =
-    "rope rotary _eps token_id tokenizer version name architectures auto_map initializer "
+    "rope rotary _eps token_id tokenizer version _name name_or architectures auto_map initializer "
     "use_cache cache_impl label window layer_types summary_ task_specific n_ctx max_position "
     "pretraining_tp output_ return_dict router_ topk n_group routing_group routed_sc scoring_func "
     "aux beta_ mscale scale_attn query_pre_attn softcapping soft_cap _multiplier logits_scaling "
     "clip normalize_ hidden_act activation_function classifier embd_pdrop embedding_dropout "
-    "is_decoder is_encoder problem_type chunk_size_feed bidirectional learning_rate adam_ steps "
+    "is_decoder is_encoder problem_type chunk_size_feed bidirectional learning_rate adam_ "
+    "warmup_steps _interval "
     "dataset checkpoint profiler path directory seed log_ metric goodput tensorboard reuse_example "
     "iota_embed _for_vit image_ vision_ mm_tokens _token_index max_segments override_model "
     "reorder_and qk_head_dim swiglu_ activations_limit ep_size routed_bias "
@@ -76,6 +77,8 @@ void ul_model_read_experts_per_token(ul_config *config, ul_model *model)
 
 static bool is_harmless(const char *key)
 {
+    if (!strcmp(key, "steps"))
+        return true;
     for (const char *at = HARMLESS; *at; at += strcspn(at, " ") + 1)
         if (memmem(key, strlen(key), at, strcspn(at, " ")))
             return true;

@@ -38,6 +38,7 @@ ul_status ul_policy_table_make(const ul_model_job *job, const ul_plan_options *o
     out->has_budget = options->device_budget != UL_NO_LIMIT || options->host_budget != UL_NO_LIMIT;
     const char *chosen = row_name_of(options->remat_policy);
     UL_TRY(ul_step_build(job, &out->program, &out->facts));
+    out->program->cannot_offload = job->training.platform == UL_TRAIN_CPU;
     const ul_named_policy *named;
     for (size_t i = 0; (named = ul_named_policy_at(i)); i++)
         UL_TRY(add_row(out, named->name, named->name));
