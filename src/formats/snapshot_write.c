@@ -1,12 +1,7 @@
 /* Writing a snapshot, with only the opcodes that the unpickler of PyTorch's web viewer knows. */
-#include <errno.h>
-#include <fcntl.h>
-#include <stdatomic.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
+#include "base/file.h"
 #include "base/wait.h"
 #include "formats/pickle_opcodes.h"
 #include "formats/snapshot_words.h"
@@ -174,9 +169,9 @@ static void put_settings(writer *out, const ul_settings *settings)
     put_op(out, PICKLE_SETITEMS);
 }
 
-/* Closes the file. False, with errno set, if any of it failed. */
-static bool write_and_close(FILE *file, const ul_snapshot *snapshot, bool durable)
+static ul_status write_snapshot(const void *content, FILE *file)
 {
+    const ul_snapshot *snapshot = content;
     writer out = {.file = file, .snapshot = snapshot};
     const ul_device_snapshot *device = &snapshot->devices.items[0];
     put_op(&out, PICKLE_PROTO);
@@ -193,50 +188,7 @@ static bool write_and_close(FILE *file, const ul_snapshot *snapshot, bool durabl
     put_op_field(&out, UL_WORD_external_annotations, PICKLE_EMPTY_LIST);
     put_op(&out, PICKLE_SETITEMS);
     put_op(&out, PICKLE_STOP);
-
-    bool written = !fflush(file) && !ferror(file) && (!durable || !fsync(fileno(file)));
-    int cause = errno;
-    if (!written) {
-        fclose(file);
-        errno = cause;
-    }
-    return written && !fclose(file);
-}
-
-/* Writes beside `path`, then renames. `old` describes the file that is there, if any. */
-static bool replace(const char *path, const struct stat *old, const ul_snapshot *snapshot)
-{
-    static atomic_uint serial;
-    char *temporary;
-    if (asprintf(&temporary, "%s.%ld-%u.part", path, (long)getpid(), serial++) < 0)
-        return false;
-    FILE *file = fopen(temporary, "wxe");
-    if (file && old)
-        fchmod(fileno(file), old->st_mode & 0777);
-    bool replaced = file && write_and_close(file, snapshot, true) && !rename(temporary, path);
-    int cause = errno;
-    if (file && !replaced)
-        unlink(temporary);
-    free(temporary);
-    errno = cause;
-    return replaced;
-}
-
-static bool save(const char *path, const ul_snapshot *snapshot)
-{
-    struct stat old;
-    if (stat(path, &old) != 0)
-        return replace(path, NULL, snapshot);
-    if (!S_ISREG(old.st_mode)) {
-        FILE *file = fopen(path, "we");
-        return file && write_and_close(file, snapshot, false);
-    }
-    char *target = realpath(path, NULL); /* A link stays a link. */
-    bool saved = target && replace(target, &old, snapshot);
-    int cause = errno;
-    free(target);
-    errno = cause;
-    return saved;
+    return UL_OK;
 }
 
 ul_status ul_dump_snapshot(ul_allocator *allocator, const char *path)
@@ -246,9 +198,7 @@ ul_status ul_dump_snapshot(ul_allocator *allocator, const char *path)
     ul_snapshot snapshot;
     ul_about_to_wait();
     UL_TRY(ul_snapshot_take(allocator, &snapshot));
-    ul_status status = UL_OK;
-    if (!save(path, &snapshot))
-        status = ul_fail(UL_ERR_IO, "cannot write %s: %s", path, strerror(errno));
+    ul_status status = ul_file_save(path, write_snapshot, &snapshot);
     ul_snapshot_clear(&snapshot);
     return status;
 }
