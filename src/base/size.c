@@ -6,17 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char UNITS[] = "KMGTPE";
+#include "base/gpus.h"
 
-/* Total memory as nvidia-smi reports it. Names are in lower case, without separators. */
-static const struct {
-    const char *name;
-    uint64_t mib;
-} GPUS[] = {
-    {"t4", 15360},       {"l4", 23034},    {"a10", 23028},      {"l40s", 46068},
-    {"a10040gb", 40960}, {"a100", 81920},  {"a10080gb", 81920}, {"h100", 81559},
-    {"h10080gb", 81559}, {"h200", 143771}, {"b200", 183359},
-};
+static const char UNITS[] = "KMGTPE";
 
 ul_size_string ul_size_text(uint64_t bytes)
 {
@@ -96,21 +88,19 @@ static bool normalise(const char *text, const char *skip, char out[static 32])
 
 ul_status ul_size_parse(const char *text, uint64_t *out)
 {
-    char word[32];
-    for (size_t i = 0; i < UL_COUNT_OF(GPUS) && normalise(text, " -_", word); i++) {
-        if (!strcmp(word, GPUS[i].name)) {
-            *out = GPUS[i].mib * UL_MIB;
-            return UL_OK;
-        }
+    const ul_gpu *gpu = ul_gpu_find(text);
+    if (gpu) {
+        *out = gpu->card_mib * UL_MIB;
+        return UL_OK;
     }
+    char word[32];
     double number = 0;
     const char *unit = ul_decimal_parse(text + strspn(text, " \t"), &number);
     uint64_t scale = unit && normalise(unit, " \t\r\n", word) ? unit_size(word) : 0;
     if (!scale)
         return ul_fail(UL_ERR_INVALID_ARGUMENT,
-                       "'%.64s' is not a size: write bytes, 512MiB, 1.5G or 80GiB, or one of t4, "
-                       "l4, a10, l40s, a100-40gb, a100, h100, h200, b200",
-                       text);
+                       "'%.64s' is not a size: write bytes, 512MiB, 1.5G or 80GiB, or one of %s",
+                       text, ul_gpu_names().text);
     /* Below 2^53, a double holds every whole number of bytes exactly. */
     double bytes = number * (double)scale;
     if (bytes >= 0x1p53)

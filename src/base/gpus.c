@@ -1,0 +1,60 @@
+#include "base/gpus.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+
+static const ul_gpu GPUS[] = {
+    {"t4", NULL, "Tesla T4", 15360, 14912, 128, 75, 40, 4},
+    {"l4", NULL, "NVIDIA L4", 23034, 22478, 256, 89, 58, 48},
+    {"a10", NULL, "NVIDIA A10", 23028, 22516, 320, 86, 72, 6},
+    {"a10g", NULL, "NVIDIA A10G", 23028, 22516, 320, 86, 80, 6},
+    {"a40", NULL, "NVIDIA A40", 46068, 45402, 320, 86, 84, 6},
+    {"l40s", NULL, "NVIDIA L40S", 46068, 45372, 512, 89, 142, 96},
+    {"v100", "v100-16gb", "Tesla V100-SXM2-16GB", 16384, 16144, 384, 70, 80, 6},
+    {"v100-32gb", NULL, "Tesla V100-SXM2-32GB", 32768, 32492, 384, 70, 80, 6},
+    {"a100-40gb", NULL, "NVIDIA A100-SXM4-40GB", 40960, 40326, 512, 80, 108, 40},
+    {"a100", "a100-80gb", "NVIDIA A100-SXM4-80GB", 81920, 81038, 512, 80, 108, 40},
+    {"h100", "h100-80gb", "NVIDIA H100 80GB HBM3", 81559, 80994, 704, 90, 132, 50},
+    {"h200", NULL, "NVIDIA H200", 143771, 143072, 704, 90, 132, 60},
+    {"b200", NULL, "NVIDIA B200", 183359, 182630, 768, 100, 148, 126},
+    {"rtx3090", NULL, "NVIDIA GeForce RTX 3090", 24576, 24124, 320, 86, 82, 6},
+    {"rtx4090", NULL, "NVIDIA GeForce RTX 4090", 24564, 24080, 448, 89, 128, 72},
+    {"rtx5090", NULL, "NVIDIA GeForce RTX 5090", 32607, 32108, 608, 120, 170, 96},
+    {"a6000", "rtx-a6000", "NVIDIA RTX A6000", 49140, 48540, 320, 86, 84, 6},
+};
+
+const ul_gpu *ul_gpu_at(size_t index)
+{
+    return index < UL_COUNT_OF(GPUS) ? &GPUS[index] : NULL;
+}
+
+static bool is_same_name(const char *typed, const char *name)
+{
+    for (;; typed++, name++) {
+        typed += strspn(typed, " -_");
+        name += *name == '-';
+        if (tolower((unsigned char)*typed) != *name)
+            return false;
+        if (!*name)
+            return true;
+    }
+}
+
+const ul_gpu *ul_gpu_find(const char *name)
+{
+    for (const ul_gpu *gpu = GPUS; gpu < GPUS + UL_COUNT_OF(GPUS); gpu++)
+        if (is_same_name(name, gpu->name) || (gpu->alias && is_same_name(name, gpu->alias)))
+            return gpu;
+    return NULL;
+}
+
+ul_gpu_list ul_gpu_names(void)
+{
+    ul_gpu_list list = {""};
+    for (size_t i = 0; i < UL_COUNT_OF(GPUS); i++) {
+        size_t used = strlen(list.text);
+        snprintf(list.text + used, sizeof list.text - used, "%s%s", i ? ", " : "", GPUS[i].name);
+    }
+    return list;
+}
