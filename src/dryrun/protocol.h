@@ -1,0 +1,17 @@
+/* What the command tells the processes of a dry run, through their environment. The stand-in and
+ * python/ullage/_dryrun read it. They answer in files: parts.h describes those. */
+#ifndef UL_DRYRUN_PROTOCOL_H
+#define UL_DRYRUN_PROTOCOL_H
+
+#define UL_DRY_FOLDER "ULLAGE_DRY_RUN"            /* The run's scratch folder. */
+#define UL_DRY_SITE "ULLAGE_DRY_RUN_SITE"         /* What has to come first on PYTHONPATH. */
+#define UL_DRY_GPU "ULLAGE_DRY_RUN_GPU"           /* A name in base/gpus.h. */
+#define UL_DRY_CAPACITY "ULLAGE_DRY_RUN_CAPACITY" /* Bytes. */
+#define UL_DRY_DEVICES "ULLAGE_DRY_RUN_DEVICES"   /* How many the machine has. */
+#define UL_DRY_STEPS "ULLAGE_DRY_RUN_STEPS"       /* A number, "all", or unset. */
+#define UL_DRY_STACKS "ULLAGE_DRY_RUN_STACKS"     /* If set, the history has Python stacks. */
+#define UL_DRY_RAISE "ULLAGE_DRY_RUN_RAISE"       /* If set, a full device does not grow. */
+
+#define UL_DRY_MAX_DEVICES 16
+
+#endif

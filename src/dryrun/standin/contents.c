@@ -1,0 +1,125 @@
+/* PyTorch's C++ sends small tables to a device and reads them back with no kernel in between, as
+ * when DDP compares its parameters with its peers'. Remembering recent copies keeps those true. */
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/array.h"
+#include "dryrun/standin/standin.h"
+
+#define LARGEST_KEPT UL_MIB
+#define MOST_BYTES (64 * UL_MIB)
+#define MOST_WRITES 65536
+#define PAGE_MULTIPLE (64 * UL_KIB)
+
+typedef struct change {
+    uint64_t address, size;
+    uint8_t *bytes; /* NULL if they all are `fill`. */
+    uint8_t fill;
+} change;
+
+static UL_ARRAY(change) changes; /* Oldest first. */
+static uint64_t kept_bytes;
+static atomic_bool has_changes;
+
+typedef void host_reader(void *bytes, size_t size);
+static host_reader *_Atomic reader;
+
+/* From now on `function`, unless NULL, may change what the host has just read from a device. */
+UL_ENTRY void ul_dryrun_on_read(host_reader *function)
+{
+    reader = function;
+}
+
+static void forget(void)
+{
+    for (size_t i = 0; i < changes.count; i++)
+        free(changes.items[i].bytes);
+    changes.count = kept_bytes = 0;
+    has_changes = false;
+}
+
+/* Takes its bytes. */
+static void remember(change latest)
+{
+    ul_machine_lock();
+    if (changes.count == MOST_WRITES || kept_bytes > MOST_BYTES)
+        forget();
+    kept_bytes += latest.bytes ? latest.size : 0;
+    has_changes = true;
+    if (UL_PUSH(changes, latest) != UL_OK) {
+        free(latest.bytes);
+        forget();
+    }
+    ul_machine_unlock();
+}
+
+/* A large read gives up the host's pages rather than touching them, so that a model that is saved
+ * or offloaded takes no memory. */
+static void clear(uint8_t *bytes, uint64_t size)
+{
+    uint64_t head = ul_round_up((uintptr_t)bytes, PAGE_MULTIPLE) - (uintptr_t)bytes;
+    uint64_t middle = ul_excess(size, head) / PAGE_MULTIPLE * PAGE_MULTIPLE;
+    if (size > LARGEST_KEPT && !madvise(bytes + head, middle, MADV_DONTNEED)) {
+        memset(bytes, 0, head);
+        memset(bytes + head + middle, 0, size - head - middle);
+    } else {
+        memset(bytes, 0, size);
+    }
+}
+
+static void read_into(uint8_t *bytes, uint64_t from, uint64_t size)
+{
+    if (ul_ledger_device_of(from) < 0) {
+        memmove(bytes, ul_pointer(from), size);
+        return;
+    }
+    clear(bytes, size);
+    ul_machine_lock();
+    for (size_t i = 0; i < changes.count && size <= LARGEST_KEPT; i++) {
+        const change *at = &changes.items[i];
+        uint64_t start = ul_max(from, at->address);
+        uint64_t shared = ul_excess(ul_min(from + size, at->address + at->size), start);
+        if (shared && at->bytes)
+            memcpy(bytes + (start - from), at->bytes + (start - at->address), shared);
+        else if (shared)
+            memset(bytes + (start - from), at->fill, shared);
+    }
+    ul_machine_unlock();
+}
+
+void ul_contents_copy(uint64_t to, uint64_t from, uint64_t size)
+{
+    if (!size || to == from)
+        return;
+    if (ul_ledger_device_of(to) < 0) {
+        read_into(ul_pointer(to), from, size);
+        host_reader *amend = reader;
+        if (amend && ul_ledger_device_of(from) >= 0)
+            amend(ul_pointer(to), size);
+        return;
+    }
+    if (!has_changes && ul_ledger_device_of(from) >= 0)
+        return;
+    uint8_t *bytes = size <= LARGEST_KEPT ? malloc(size) : NULL;
+    if (bytes)
+        read_into(bytes, from, size);
+    remember((change){to, size, bytes});
+}
+
+void ul_contents_fill(uint64_t to, uint8_t byte, uint64_t size)
+{
+    if (ul_ledger_device_of(to) >= 0)
+        remember((change){to, size, NULL, byte});
+    else if (size)
+        memset(ul_pointer(to), byte, size);
+}
+
+void ul_contents_forget(void)
+{
+    if (!has_changes)
+        return;
+    ul_machine_lock();
+    forget();
+    ul_machine_unlock();
+}

@@ -1,0 +1,50 @@
+/* cuDNN's handle, and the parts of its older API that need no workspace. */
+#include "dryrun/standin/standin.h"
+
+UL_ENTRY int cudnnGetStream(void *handle, void **stream)
+{
+    *stream = NULL;
+    return 0;
+}
+
+/* Only the persistent kernels for channels-last tensors take any, and then kilobytes. */
+UL_ENTRY int cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(void *handle, int mode,
+                                                                      int fused, void *x, void *z,
+                                                                      void *y, void *weights,
+                                                                      void *activation,
+                                                                      size_t *size)
+{
+    *size = 0;
+    return 0;
+}
+
+UL_ENTRY int cudnnGetBatchNormalizationBackwardExWorkspaceSize(void *handle, int mode, int fused,
+                                                               void *x, void *y, void *dy, void *dz,
+                                                               void *dx, void *weights,
+                                                               void *activation, size_t *size)
+{
+    *size = 0;
+    return 0;
+}
+
+UL_ENTRY int cudnnGetBatchNormalizationTrainingExReserveSpaceSize(void *handle, int mode, int fused,
+                                                                  void *activation, void *x,
+                                                                  size_t *size)
+{
+    *size = 0;
+    return 0;
+}
+
+UL_MAKES(cudnnCreate)
+UL_MAKES(cudnnCreateSpatialTransformerDescriptor)
+UL_SUCCEEDS(cudnnDestroy)
+UL_SUCCEEDS(cudnnSetStream)
+UL_SUCCEEDS(cudnnSetSpatialTransformerNdDescriptor)
+UL_SUCCEEDS(cudnnDestroySpatialTransformerDescriptor)
+UL_RUNS(cudnnBatchNormalizationForwardTrainingEx)
+UL_RUNS(cudnnBatchNormalizationForwardInference)
+UL_RUNS(cudnnBatchNormalizationBackwardEx)
+UL_RUNS(cudnnSpatialTfGridGeneratorForward)
+UL_RUNS(cudnnSpatialTfGridGeneratorBackward)
+UL_RUNS(cudnnSpatialTfSamplerForward)
+UL_RUNS(cudnnSpatialTfSamplerBackward)

@@ -1,0 +1,123 @@
+/* cuDNN's graph API, which PyTorch uses for convolutions and attention. Every graph has one engine,
+ * with no knobs and no notes. The real workspace depends on the engine that cuDNN picks on the GPU,
+ * so it is estimated from the operands. */
+#include <stdlib.h>
+
+#include "dryrun/standin/standin.h"
+
+#define BACKWARD_ATTENTION_PRODUCTS 4 /* At least; the forward pass has two. */
+
+/* What is known of a graph. It is handed on from operations to graph, engine and plan. */
+typedef struct summary {
+    uint64_t operand_bytes;  /* Of a convolution. */
+    bool transposes;         /* Its operands, to and from the layout that tensor cores want. */
+    uint64_t products;       /* Of matrices. */
+    uint64_t query_elements; /* Of the first one's left side. */
+} summary;
+
+typedef struct descriptor {
+    int kind;
+    summary graph;
+    int type; /* The rest is a tensor's. */
+    uint64_t elements;
+    bool channels_last;
+} descriptor;
+
+uint64_t ul_dnn_element_size(int type)
+{
+    return type == UL_CUDNN_DOUBLE ? 8 : type == UL_CUDNN_FLOAT ? 4 : 2;
+}
+
+static ul_range workspace_of(const summary *graph)
+{
+    if (graph->products >= BACKWARD_ATTENTION_PRODUCTS) {
+        uint64_t sums = graph->query_elements * sizeof(float); /* Of the queries' gradient. */
+        return (ul_range){sums, sums / 2, sums * 3};
+    }
+    uint64_t copies = graph->transposes ? graph->operand_bytes : 0;
+    return (ul_range){copies, 0, copies + graph->operand_bytes / 2};
+}
+
+static bool has_tensor_cores_for(int type)
+{
+    return type != UL_CUDNN_DOUBLE &&
+           (type != UL_CUDNN_FLOAT || ul_machine_get()->gpu->capability >= 80);
+}
+
+static void absorb(descriptor *self, int attribute, const descriptor *part)
+{
+    summary *graph = &self->graph;
+    if (part->kind != UL_CUDNN_TENSOR) {
+        graph->operand_bytes += part->graph.operand_bytes;
+        graph->transposes |= part->graph.transposes;
+        graph->products += part->graph.products;
+        if (!graph->query_elements)
+            graph->query_elements = part->graph.query_elements;
+    } else if (attribute == UL_CUDNN_MATMUL_LEFT) {
+        *graph = (summary){.products = 1, .query_elements = part->elements};
+    } else if (self->kind >= UL_CUDNN_CONVOLUTION_FORWARD &&
+               self->kind <= UL_CUDNN_CONVOLUTION_BACKWARD_DATA) {
+        graph->operand_bytes += part->elements * ul_dnn_element_size(part->type);
+        graph->transposes |= !part->channels_last && has_tensor_cores_for(part->type);
+    }
+}
+
+UL_ENTRY int cudnnBackendCreateDescriptor(int kind, descriptor **out)
+{
+    *out = calloc(1, sizeof **out);
+    if (!*out)
+        return UL_CUDNN_ALLOC_FAILED;
+    (*out)->kind = kind;
+    return 0;
+}
+
+UL_ENTRY int cudnnBackendDestroyDescriptor(descriptor *self)
+{
+    free(self);
+    return 0;
+}
+
+UL_ENTRY int cudnnBackendSetAttribute(descriptor *self, int attribute, int type, int64_t count,
+                                      const void *values)
+{
+    const int64_t *numbers = values;
+    if (attribute == UL_CUDNN_TENSOR_TYPE)
+        self->type = *(const int *)values;
+    if (attribute == UL_CUDNN_TENSOR_STRIDES)
+        self->channels_last = count > 1 && numbers[1] == 1;
+    for (int64_t i = 0; i < count && attribute == UL_CUDNN_TENSOR_DIMENSIONS; i++)
+        self->elements = (i ? self->elements : 1) * (uint64_t)numbers[i];
+    const descriptor *const *parts = values;
+    for (int64_t i = 0; i < count && type == UL_CUDNN_TYPE_DESCRIPTOR; i++)
+        if (parts[i])
+            absorb(self, attribute, parts[i]);
+    return 0;
+}
+
+UL_ENTRY int cudnnBackendGetAttribute(const descriptor *self, int attribute, int type, int64_t room,
+                                      int64_t *count, void *values)
+{
+    bool is_engine = attribute == UL_CUDNN_HEURISTIC_RESULTS || attribute == UL_CUDNN_CONFIG_ENGINE;
+    bool is_size = attribute == UL_CUDNN_PLAN_WORKSPACE || attribute == UL_CUDNN_CONFIG_WORKSPACE;
+    if (count)
+        *count = is_engine || type == UL_CUDNN_TYPE_INT64 || type == UL_CUDNN_TYPE_INT32;
+    if (room < 1 || !values)
+        return 0;
+    if (is_engine)
+        (*(descriptor **)values)->graph = self->graph;
+    else if (is_size)
+        *(uint64_t *)values = workspace_of(&self->graph).bytes;
+    else if (type == UL_CUDNN_TYPE_INT64)
+        *(int64_t *)values = attribute == UL_CUDNN_ENGINE_COUNT;
+    else if (type == UL_CUDNN_TYPE_INT32)
+        *(int32_t *)values = 0;
+    return 0;
+}
+
+UL_ENTRY int cudnnBackendExecute(void *handle, const descriptor *plan)
+{
+    ul_ledger_borrow(UL_GUESS_CUDNN, workspace_of(&plan->graph));
+    return ul_run();
+}
+
+UL_SUCCEEDS(cudnnBackendFinalize)

@@ -1,0 +1,234 @@
+/* A full device refuses a request once, so that PyTorch flushes its cache as it would on a GPU.
+ * When the same thread asks again, the job has failed, and the device grows to let it run on. */
+#include <inttypes.h>
+
+#include "device/memory.h"
+#include "device/virtual.h"
+#include "dryrun/standin/standin.h"
+
+/* Device n's addresses descend from (n + 3) * SPAN, as the driver's do. They are above any of the
+ * host's, and a double holds them exactly. */
+#define SPAN ((uint64_t)1 << 48)
+#define LARGEST (16 * UL_TIB)
+
+typedef struct ledger {
+    ul_device *device;
+    uint64_t limit;          /* The capacity, or what it has grown to. */
+    uint64_t held;           /* Outside the program's allocator. */
+    uint64_t failed_request; /* The first for which it grew. */
+    ul_range guesses[UL_GUESS_COUNT];
+} ledger;
+
+static ledger ledgers[UL_DRY_MAX_DEVICES];
+static ul_map sizes; /* By address. That of a reservation is odd. */
+
+static _Thread_local uint64_t refused_size; /* Of this thread's request that is being retried. */
+static _Thread_local uint64_t pages_wanted; /* Bytes of the pages that it is asking for. */
+
+static void hold(ledger *self, ul_guess what, ul_range size)
+{
+    self->held += size.bytes;
+    self->guesses[what].bytes += size.bytes;
+    self->guesses[what].low += size.low;
+    self->guesses[what].high += size.high;
+}
+
+/* Returns with the lock held, unless it fails. */
+static int enter(int device, ledger **out)
+{
+    if (!ul_machine_has_device(device))
+        return UL_CUDA_INVALID_DEVICE;
+    ledger *self = *out = &ledgers[device];
+    ul_machine_lock();
+    if (self->device)
+        return 0;
+    ul_virtual_options options = {
+        .capacity = LARGEST, .origin = (uint64_t)(device + 3) * SPAN, .descending = true};
+    if (ul_virtual_open(&options, &self->device) != UL_OK) {
+        ul_machine_unlock();
+        return UL_CUDA_OUT_OF_MEMORY;
+    }
+    uint64_t context = ul_machine_get()->gpu->context_mib * UL_MIB;
+    self->limit = ul_machine_get()->capacity;
+    hold(self, UL_GUESS_CONTEXT, (ul_range){context, context / 4 * 3, context / 2 * 3});
+    return 0;
+}
+
+static int leave(bool succeeded)
+{
+    ul_machine_unlock();
+    return succeeded ? 0 : UL_CUDA_OUT_OF_MEMORY;
+}
+
+/* Whether `size` more bytes may be taken, as part of a request for `request`. */
+static bool make_room(ledger *self, uint64_t size, uint64_t request)
+{
+    uint64_t needed = self->held + self->device->taken + size;
+    if (needed <= self->limit)
+        return true;
+    /* PyTorch does not try again during a capture. */
+    bool is_final = refused_size == size || ul_streams_are_capturing();
+    refused_size = size;
+    if (!is_final || !ul_machine_get()->grows || needed > LARGEST)
+        return false;
+    self->limit = needed;
+    if (!self->failed_request) {
+        self->failed_request = request;
+        ul_news_ring();
+    }
+    return true;
+}
+
+int ul_ledger_open(int device)
+{
+    ledger *self;
+    int result = enter(device, &self);
+    return result ? result : leave(true);
+}
+
+bool ul_ledger_is_open(int device)
+{
+    ul_machine_lock();
+    bool is_open = ul_machine_has_device(device) && ledgers[device].device;
+    ul_machine_unlock();
+    return is_open;
+}
+
+int ul_ledger_info(int device, size_t *available, size_t *total)
+{
+    ledger *self;
+    int result = enter(device, &self);
+    if (result)
+        return result;
+    *total = ul_machine_get()->capacity;
+    *available = ul_excess(*total, self->held + self->device->taken);
+    return leave(true);
+}
+
+int ul_ledger_alloc(int device, uint64_t size, uint64_t *address)
+{
+    ledger *self;
+    int result = enter(device, &self);
+    *address = 0;
+    if (result)
+        return result;
+    if (!size || size > LARGEST)
+        return leave(!size);
+    size = ul_round_up(size, UL_PAGE_SIZE);
+    if (!make_room(self, size, size) || ul_map_reserve(&sizes) != UL_OK ||
+        ul_memory_take(self->device, false, size, address) != UL_OK)
+        return leave(false);
+    refused_size = 0;
+    return leave(ul_map_put(&sizes, *address, size) == UL_OK);
+}
+
+int ul_ledger_reserve(int device, uint64_t size, uint64_t *address)
+{
+    ledger *self;
+    int result = enter(device, &self);
+    if (result)
+        return result;
+    if (!size || size > SPAN / 4)
+        return leave(false);
+    size = ul_round_up(size, UL_PAGE_SIZE);
+    return leave(ul_map_reserve(&sizes) == UL_OK &&
+                 ul_range_take(self->device, size, address) == UL_OK &&
+                 ul_map_put(&sizes, *address, size + 1) == UL_OK);
+}
+
+int ul_ledger_free(uint64_t address)
+{
+    ul_machine_lock();
+    const uint64_t *found = ul_map_find(&sizes, address);
+    uint64_t size = found ? *found : 0;
+    if (found) {
+        ul_device *device = ledgers[ul_ledger_device_of(address)].device;
+        if (size % 2)
+            ul_range_give(device, address, size - 1);
+        else
+            ul_memory_give(device, false, address, size);
+        ul_map_remove(&sizes, address);
+    }
+    ul_machine_unlock();
+    return size ? 0 : UL_CUDA_INVALID_VALUE;
+}
+
+/* A page's handle is its size plus its device. */
+int ul_ledger_create_page(int device, uint64_t size, uint64_t *page)
+{
+    if (!size || size % UL_PAGE_SIZE || size > LARGEST)
+        return UL_CUDA_INVALID_VALUE;
+    ledger *self;
+    int result = enter(device, &self);
+    if (result)
+        return result;
+    pages_wanted += size;
+    if (!make_room(self, size, pages_wanted) || ul_page_take(self->device, size, page) != UL_OK) {
+        pages_wanted = 0;
+        return leave(false);
+    }
+    *page = size + (unsigned)device;
+    return leave(true);
+}
+
+int ul_ledger_destroy_page(uint64_t page)
+{
+    uint64_t device = page % UL_PAGE_SIZE;
+    ledger *self;
+    int result = enter((int)device, &self);
+    if (result)
+        return result;
+    ul_page_give(self->device, 0, page - device);
+    return leave(true);
+}
+
+void ul_ledger_end_growth(void)
+{
+    refused_size = pages_wanted = 0;
+}
+
+int ul_ledger_device_of(uint64_t address)
+{
+    uint64_t device = address / SPAN - 2;
+    return device < UL_DRY_MAX_DEVICES ? (int)device : -1;
+}
+
+uint64_t ul_ledger_context_address(int device)
+{
+    return (uint64_t)(device + 2) * SPAN;
+}
+
+void ul_ledger_hold(ul_guess what, ul_range size)
+{
+    ledger *self;
+    if (enter(ul_machine_device(), &self))
+        return;
+    hold(self, what, size);
+    leave(true);
+}
+
+void ul_ledger_borrow(ul_guess what, ul_range size)
+{
+    ledger *self;
+    if (enter(ul_machine_device(), &self))
+        return;
+    if (size.high > self->guesses[what].high)
+        self->guesses[what] = size;
+    leave(true);
+}
+
+void ul_ledger_describe(FILE *file)
+{
+    static const char *const NAMES[] = {"context", "nccl", "cudnn", "rnn", "cufft"};
+    for (int device = 0; device < UL_DRY_MAX_DEVICES; device++) {
+        const ledger *self = &ledgers[device];
+        if (!self->device)
+            continue;
+        fprintf(file, "device %d %" PRIu64 " %" PRIu64 " %" PRIu64 "\n", device, self->held,
+                self->limit, self->failed_request);
+        for (const ul_range *guess = self->guesses; guess < self->guesses + UL_GUESS_COUNT; guess++)
+            if (guess->high)
+                fprintf(file, "estimate %d %" PRIu64 " %" PRIu64 " %" PRIu64 " %s\n", device,
+                        guess->bytes, guess->low, guess->high, NAMES[guess - self->guesses]);
+    }
+}

@@ -1,0 +1,162 @@
+/* NCCL for one rank, whose peers are taken to hold what it holds. PyTorch's process group is the
+ * real one, so tensors stay alive across a collective for as long as they would on a GPU. */
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "dryrun/standin/standin.h"
+
+enum { SYSTEM_ERROR = 2, NO_COLOUR = -1 };
+
+/* NCCL's buffers depend on the links between the GPUs. Its kernels come with the first group. */
+static const ul_range FIRST_GROUP = {768 * UL_MIB, 256 * UL_MIB, 2048 * UL_MIB};
+static const ul_range LATER_GROUP = {256 * UL_MIB, 64 * UL_MIB, 768 * UL_MIB};
+
+typedef struct group {
+    int size, rank;
+    atomic_bool connected;
+} group;
+
+/* Buffers are made when a group is first used, and a group of one needs none. */
+static void connect_peers(group *self)
+{
+    static atomic_bool has_group[UL_DRY_MAX_DEVICES];
+    if (self->size > 1 && !atomic_exchange(&self->connected, true))
+        ul_ledger_hold(UL_GUESS_NCCL, atomic_exchange(&has_group[ul_machine_device()], true)
+                                          ? LATER_GROUP
+                                          : FIRST_GROUP);
+}
+
+static uint64_t bytes_of(size_t count, int type)
+{
+    static const uint8_t SIZES[] = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2};
+    return count * ((size_t)type < sizeof SIZES ? SIZES[type] : 1);
+}
+
+static int create(group **out, int size, int rank)
+{
+    *out = malloc(sizeof **out);
+    if (!*out)
+        return SYSTEM_ERROR;
+    **out = (group){size, rank};
+    return 0;
+}
+
+UL_ENTRY int ncclGetUniqueId(ul_nccl_id *id)
+{
+    *id = (ul_nccl_id){{0}};
+    return 0;
+}
+
+UL_ENTRY int ncclCommInitRank(group **out, int size, ul_nccl_id id, int rank)
+{
+    return create(out, size, rank);
+}
+
+UL_ENTRY int ncclCommInitRankScalable(group **out, int size, int rank)
+{
+    return create(out, size, rank);
+}
+
+UL_ENTRY int ncclCommInitAll(group **out, int size)
+{
+    int result = 0;
+    for (int rank = 0; rank < size && !result; rank++)
+        result = create(&out[rank], size, rank);
+    return result;
+}
+
+/* Only the absent peers know how many share the colour, so it is taken to be all. */
+UL_ENTRY int ncclCommSplit(const group *parent, int colour, int key, group **out)
+{
+    *out = NULL;
+    return colour == NO_COLOUR ? 0 : create(out, parent->size, key);
+}
+
+UL_ENTRY int ncclCommDestroy(group *self)
+{
+    free(self);
+    return 0;
+}
+
+UL_ENTRY int ncclCommCount(const group *self, int *size)
+{
+    *size = self->size;
+    return 0;
+}
+
+UL_ENTRY int ncclCommUserRank(const group *self, int *rank)
+{
+    *rank = self->rank;
+    return 0;
+}
+
+UL_ENTRY int ncclCommGetAsyncError(const group *self, int *error)
+{
+    *error = 0;
+    return 0;
+}
+
+UL_ENTRY int ncclCommRegister(const group *self, void *buffer, size_t size, void **handle)
+{
+    return ul_make(handle);
+}
+
+/* The fifth argument is the root or the operation. The result is this rank's own data. */
+UL_ENTRY int ncclAllReduce(uint64_t from, uint64_t to, size_t count, int type, int how, group *self)
+{
+    connect_peers(self);
+    ul_contents_copy(to, from, bytes_of(count, type));
+    return 0;
+}
+
+UL_ENTRY int ncclReduce(uint64_t from, uint64_t to, size_t count, int type, int how, int root,
+                        group *self)
+{
+    return ncclAllReduce(from, root == self->rank ? to : from, count, type, how, self);
+}
+
+UL_ENTRY int ncclBcast(uint64_t buffer, size_t count, int type, int root, group *self)
+{
+    connect_peers(self);
+    return 0;
+}
+
+UL_ENTRY int ncclRecv(uint64_t buffer, size_t count, int type, int peer, group *self)
+{
+    connect_peers(self);
+    return ul_run();
+}
+
+UL_ENTRY int ncclAllGather(uint64_t from, uint64_t to, size_t count, int type, group *self)
+{
+    uint64_t size = bytes_of(count, type);
+    connect_peers(self);
+    if (size * (uint64_t)self->size > UL_MIB)
+        return ul_run();
+    for (int rank = 0; rank < self->size; rank++)
+        ul_contents_copy(to + (uint64_t)rank * size, from, size);
+    return 0;
+}
+
+UL_ENTRY int ncclAlltoAll(uint64_t from, uint64_t to, size_t count, int type, group *self)
+{
+    connect_peers(self);
+    return ul_run();
+}
+
+UL_ENTRY int ncclRedOpCreatePreMulSum(int *operation)
+{
+    *operation = 0;
+    return 0;
+}
+
+UL_ALSO(ncclCommInitRankConfig, ncclCommInitRank)
+UL_ALSO(ncclCommAbort, ncclCommDestroy)
+UL_ALSO(ncclBroadcast, ncclAllReduce)
+UL_ALSO(ncclReduceScatter, ncclAllReduce)
+UL_ALSO(ncclSend, ncclBcast)
+UL_SUCCEEDS(ncclCommFinalize)
+UL_SUCCEEDS(ncclCommDeregister)
+UL_SUCCEEDS(ncclRedOpDestroy)
+UL_SUCCEEDS(ncclGroupStart)
+UL_SUCCEEDS(ncclGroupEnd)

@@ -1,0 +1,22 @@
+/* Preloaded into every process of a dry run. Python finds the glue through PYTHONPATH, which launch
+ * scripts often replace; this puts it back before Python looks. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "dryrun/protocol.h"
+
+__attribute__((constructor)) static void keep_glue_first(void)
+{
+    const char *site = getenv(UL_DRY_SITE), *path = getenv("PYTHONPATH");
+    if (!site)
+        return;
+    if (!path)
+        path = "";
+    char *joined;
+    if (strncmp(path, site, strlen(site)) != 0 &&
+        asprintf(&joined, "%s%s%s", site, *path ? ":" : "", path) >= 0) {
+        setenv("PYTHONPATH", joined, 1);
+        free(joined);
+    }
+}
