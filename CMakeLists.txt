@@ -69,6 +69,7 @@ include(cmake/readers.cmake)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(ullage ${cli_sources})
 target_link_libraries(ullage PRIVATE ullage_tools)
+include(cmake/dryrun.cmake)
 
 if(ULLAGE_PYTHON)
   add_subdirectory(python)

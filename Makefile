@@ -13,7 +13,7 @@ compile = cmake --build $(BUILD) -j $(JOBS)
 with = python="$$(scripts/setup $(1))" && \
 	packages="$$("$$python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')" &&
 with_nvrtc = LD_LIBRARY_PATH="$$packages/nvidia/cuda_nvrtc/lib$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"
-heavy = tests/frameworks tests/pytorch tests/wheel
+heavy = tests/dryrun_pytorch tests/frameworks tests/pytorch tests/wheel
 export ULLAGE_BUILD = $(BUILD)
 MAKEFLAGS += --no-print-directory
 

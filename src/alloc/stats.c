@@ -1,5 +1,5 @@
 /* The counters by name, and as a table. */
-#include "ullage/stats.h"
+#include "alloc/stats.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -51,6 +51,13 @@ int64_t ul_stats_value(const ul_stats *stats, size_t index)
     if (stats && index < UL_COUNT_OF(KEYS))
         memcpy(&value, (const char *)stats + KEYS[index].offset, sizeof value);
     return value;
+}
+
+void ul_stats_set(ul_stats *stats, const char *key, int64_t value)
+{
+    for (size_t i = 0; i < UL_COUNT_OF(KEYS); i++)
+        if (!strcmp(key, KEYS[i].key))
+            memcpy((char *)stats + KEYS[i].offset, &value, sizeof value);
 }
 
 typedef struct text {

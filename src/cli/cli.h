@@ -9,10 +9,14 @@ enum { EXIT_FINE, EXIT_VERDICT_NO, EXIT_BAD_INPUT };
 
 /* Each takes its own name as argv[0], and returns the exit status. */
 int cli_devices(int argc, char **argv);
+int cli_dry_run(int argc, char **argv);
 int cli_replay(int argc, char **argv);
 
 /* The error for what getopt_long() has just returned, if that is '?' or ':'; else UL_OK. */
 ul_status cli_check_option(int option, char **argv);
+
+/* A size or a GPU's name, within what a device may have. */
+ul_status cli_read_capacity(const char *text, uint64_t *out);
 
 /* Prints "ullage: " and one line, made inert, to standard error. Returns EXIT_BAD_INPUT. */
 int cli_complain(const char *format, ...) UL_PRINTF(1, 2);

@@ -10,6 +10,7 @@ static const struct {
     int (*run)(int argc, char **argv);
 } COMMANDS[] = {
     {"devices", "which devices are here, and how full they are", cli_devices},
+    {"dry-run", "whether a CUDA PyTorch script fits on a GPU that is not here", cli_dry_run},
     {"replay", "what a recorded job costs under a policy, setting or capacity", cli_replay},
 };
 

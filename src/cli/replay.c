@@ -2,11 +2,9 @@
 #include <string.h>
 
 #include "alloc/policy.h"
-#include "base/size.h"
 #include "cli/cli.h"
 #include "formats/snapshot_file.h"
 #include "report/replay_report.h"
-#include "ullage/backend.h"
 #include "ullage/checker.h"
 
 static const char HELP[] =
@@ -42,16 +40,6 @@ typedef struct request {
     bool one_policy, json, help;
 } request;
 
-static ul_status read_capacity(const char *text, uint64_t *out)
-{
-    UL_TRY(ul_size_parse(text, out));
-    if (*out < UL_PAGE_SIZE || *out > UL_UNBOUNDED_CAPACITY)
-        return ul_fail(UL_ERR_INVALID_ARGUMENT,
-                       "'%s' is %s, but a capacity is from 2 MiB to 16 TiB; write it like 24GiB",
-                       text, ul_size_text(*out).text);
-    return UL_OK;
-}
-
 static ul_status read_device(const char *text, uint32_t *out)
 {
     size_t digits = strspn(text, "0123456789");
@@ -72,7 +60,7 @@ static ul_status read_value(request *self, int option, const char *value)
         self->options.settings = ul_settings_default();
         return ul_settings_apply(&self->options.settings, value);
     case 'c':
-        return read_capacity(value, &self->options.capacity);
+        return cli_read_capacity(value, &self->options.capacity);
     default:
         return read_device(value, &self->device);
     }

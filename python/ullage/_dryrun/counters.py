@@ -1,0 +1,67 @@
+"""PyTorch's counters and history for the whole run, whatever the script resets."""
+
+import functools
+import os
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from . import report
+
+MOST_EVENTS = 2_000_000
+RESETS = ("_cuda_resetPeakMemoryStats", "_accelerator_resetPeakStats")
+RESETS_OF_SUMS = ("_cuda_resetAccumulatedMemoryStats", "_accelerator_resetAccumulatedStats")
+
+_peaks: dict[tuple[int, str], int] = {}
+_sums: dict[tuple[int, str], int] = {}
+
+
+def stats(device: int) -> dict[str, int]:
+    return {
+        key: max(value, _peaks.get((device, key), value)) + _sums.get((device, key), 0)
+        for key, value in torch.cuda.memory_stats(device).items()
+    }
+
+
+def _keeping(reset: Callable[[int], None], of_sums: bool) -> Callable[[int], None]:
+    @functools.wraps(reset)
+    def keep_and_reset(device: int) -> None:
+        for key, value in stats(device).items():
+            if of_sums and (key.endswith((".allocated", ".freed")) or key.startswith("num_")):
+                _sums[device, key] = value
+            elif key.endswith(".peak"):
+                _peaks[device, key] = value
+        reset(device)
+
+    return keep_and_reset
+
+
+def install() -> None:
+    for name in RESETS + RESETS_OF_SUMS:
+        if hasattr(torch._C, name):
+            setattr(torch._C, name, _keeping(getattr(torch._C, name), name in RESETS_OF_SUMS))
+
+
+def start_history() -> None:
+    context = "all" if "ULLAGE_DRY_RUN_STACKS" in os.environ else None
+    torch.cuda.memory._record_memory_history(
+        "all", context=context, stacks="python", max_entries=MOST_EVENTS
+    )
+
+
+def _drop_own_frames(snapshot: dict[str, Any]) -> None:
+    blocks = [block for segment in snapshot["segments"] for block in segment["blocks"]]
+    for items in snapshot["segments"], blocks, *snapshot["device_traces"]:
+        for item in items:
+            if item.get("frames"):
+                frames = item["frames"]
+                item["frames"] = [f for f in frames if not f["filename"].startswith(report.GLUE)]
+
+
+def save_history() -> None:
+    snapshot = torch.cuda.memory._snapshot()
+    _drop_own_frames(snapshot)
+    with open(report.folder() / f"{os.getpid()}.pickle", "wb") as file:
+        pickle.dump(snapshot, file)

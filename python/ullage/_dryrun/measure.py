@@ -1,0 +1,102 @@
+"""Following a process that has imported PyTorch, and reporting what it used."""
+
+import multiprocessing.util
+import os
+import threading
+from collections.abc import Iterator
+from typing import NoReturn
+
+import torch
+
+from . import counters, ranks, report, standin, steps
+
+LIBRARIES = {
+    "cusolver": "cuSOLVER (torch.linalg's factorisations and solvers)",
+    "cusparse": "cuSPARSE (sparse tensors)",
+    "cublas": "cuBLAS",
+    "cudnn": "cuDNN",
+    "cufft": "cuFFT",
+    "curand": "cuRAND",
+    "cuFile": "cuFile (GPUDirect Storage)",
+    "nccl": "NCCL",
+}
+
+_owner: int | None = None  # The process that has started CUDA, and has yet to report.
+_failure: str | None = None
+_bypassers: set[str] = set()
+_finishing = threading.Lock()
+
+
+def install() -> None:
+    counters.install()
+    steps.install(_stop)
+    standin.listen(_read_news)
+    torch.cuda._lazy_call(_begin)
+
+
+def _begin() -> None:
+    global _owner
+    _owner = os.getpid()
+    report.begin()
+    if (backend := torch.cuda.get_allocator_backend()) != "native":
+        report.refuse(
+            f"the allocator '{backend}' leaves its decisions to something that a dry run cannot "
+            "stand in for: use PyTorch's own, which is backend:native"
+        )
+    counters.start_history()
+    if multiprocessing.parent_process():  # It may end without calling what atexit has.
+        multiprocessing.util.Finalize(None, finish, ["finished"], exitpriority=0)
+
+
+def _read_news() -> None:
+    global _failure
+    place = report.user_line()
+    for function in standin.lines("refused"):
+        library = next((LIBRARIES[key] for key in LIBRARIES if function.startswith(key)), "CUDA")
+        report.refuse(
+            f"{place or 'the script'} calls {function}, a part of {library} that a dry run has no "
+            "stand-in for, so there is no verdict. Do that work on the CPU, or leave it out."
+        )
+    for library in set(standin.lines("bypassed")) - _bypassers:
+        _bypassers.add(library)
+        if not library.startswith("libcupti"):
+            report.guess(
+                f"{library} has a CUDA runtime of its own, which finds no GPU in a dry run. What "
+                "it would allocate is not counted, and the script may have taken another path.",
+                place,
+            )
+    if _failure is None and any(device.failed_request for device in standin.devices()):
+        _failure = (
+            f"failure {0 if steps.are_passes else steps.pattern.steps + 1} {report.flat(place)}"
+        )
+
+
+def _lines(ending: str) -> Iterator[str]:
+    counts = f"{steps.pattern.steps} {steps.are_passes:d} {ranks.world_size()}"
+    yield f"process {ending} {counts} {torch.__version__} {torch.version.cuda}"
+    if _failure:
+        yield _failure
+    for device in standin.devices():
+        stats = counters.stats(device.number)
+        if stats["allocation.all.allocated"] or stats["num_ooms"]:
+            yield "device " + " ".join(map(str, device))
+            yield from (f"stat {device.number} {value} {key}" for key, value in stats.items())
+    yield from (f"estimate {line}" for line in standin.lines("estimate"))
+
+
+def finish(ending: str) -> None:
+    global _owner
+    with _finishing:
+        standin.stop_listening()
+        _read_news()
+        if _owner == os.getpid():
+            _owner = 0
+            counters.save_history()
+            report.write(_lines(ending))
+        elif _owner is None:
+            report.write()
+
+
+def _stop(ending: str) -> NoReturn:
+    finish(ending)
+    report.leave(0)

@@ -1,0 +1,63 @@
+"""Deciding from the allocations of each step that more steps would show nothing new."""
+
+from typing import NamedTuple
+
+# Steps are cheap, and what follows a short loop may matter, so they must have repeated this long.
+ENOUGH_STEPS = 100
+ENOUGH_ALLOCATIONS = 30_000
+HORIZON = 1000  # A leak that would fill the GPU within this many steps is followed until it does.
+
+
+class Reading(NamedTuple):
+    """The counters at the end of a step."""
+
+    allocations: int  # Since the start, as are the bytes.
+    requested_bytes: int
+    live_bytes: int
+    peak_reserved: int
+    room: int  # Negative once the job has failed.
+
+
+class Pattern:
+    def __init__(self, patience: int = 1) -> None:
+        self.steps = 0
+        self.growth = 0  # Bytes that each of the repeating steps has left behind.
+        self._patience = patience
+        self._last = self._before_repeats = Reading(0, 0, 0, 0, 0)
+        self._seen: dict[tuple[int, int], tuple[int, int]] = {}  # The last step, and what was live.
+        self._repeats = 0
+        self._peak = self._peak_step = 0
+
+    def add(self, now: Reading) -> str | None:
+        """Returns the ending, if it is time to stop."""
+        self.steps += 1
+        self._follow_repeats(now)
+        if now.peak_reserved > self._peak * 1.005:
+            self._peak, self._peak_step = now.peak_reserved, self.steps
+        if self._has_repeated(now):
+            if self.growth and now.room < 0:
+                return "growing"
+            return None if self.growth and now.room < self.growth * HORIZON else "repeated"
+        is_steady = self.steps - self._peak_step >= 2 * ENOUGH_STEPS * self._patience
+        return "steady" if is_steady else None
+
+    def _follow_repeats(self, now: Reading) -> None:
+        last, self._last = self._last, now
+        work = now.allocations - last.allocations, now.requested_bytes - last.requested_bytes
+        step, live = self._seen.get(work, (0, 0))
+        self._seen[work] = self.steps, now.live_bytes
+        growth = max(now.live_bytes - live, 0) // (self.steps - step)
+        is_settling = now.peak_reserved > last.peak_reserved and not growth
+        if not step or is_settling:
+            self._repeats, self._before_repeats, self.growth = 0, now, 0
+        else:
+            self.growth = min(self.growth, growth) if self._repeats else growth
+            self._repeats += 1
+
+    def _has_repeated(self, now: Reading) -> bool:
+        """The more kinds of step there have been, the longer a new one may take to come."""
+        allocations = now.allocations - self._before_repeats.allocations
+        return self._repeats > max(2, len(self._seen)) and (
+            self._repeats >= ENOUGH_STEPS * self._patience
+            or allocations >= ENOUGH_ALLOCATIONS * self._patience
+        )

@@ -1,0 +1,90 @@
+"""What this process tells the command."""
+
+import contextlib
+import os
+import sys
+import sysconfig
+from collections import Counter
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from types import FrameType
+from typing import NoReturn
+
+GLUE = os.path.dirname(__file__) + os.sep
+
+_folder = Path(os.environ["ULLAGE_DRY_RUN"])
+_warnings: Counter[tuple[str, str]] = Counter()
+_notes: dict[str, None] = {}
+
+
+def folder() -> Path:
+    """The run's scratch folder, which its processes share and the command removes."""
+    return _folder
+
+
+@cache
+def _is_users(file: str) -> bool:
+    if file.startswith((GLUE, str(_folder), sysconfig.get_path("stdlib") + os.sep)):
+        return False
+    if file.startswith("<"):
+        return file in ("<string>", "<stdin>")
+    parts = Path(file).parts
+    return "site-packages" not in parts and "dist-packages" not in parts
+
+
+def user_line() -> str:
+    """Such as "train.py:12": the innermost frame outside Python's libraries, or else ""."""
+    frame: FrameType | None = sys._getframe()
+    while frame and not _is_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    if not frame:
+        return ""
+    return f"{frame.f_code.co_filename.removeprefix(os.getcwd() + os.sep)}:{frame.f_lineno}"
+
+
+def guess(text: str, place: str | None = None) -> None:
+    """A warning, at the user's line by default. Equal ones are counted."""
+    _warnings[user_line() if place is None else place, text] += 1
+
+
+def note(text: str) -> None:
+    _notes[text] = None
+
+
+def refuse(text: str) -> NoReturn:
+    """Ends the run with no figure."""
+    write([f"refusal {flat(text)}"])
+    leave(2)
+
+
+def flat(text: str) -> str:
+    return text.translate({0: " ", 9: " ", 10: " "})
+
+
+def begin() -> None:
+    """From now on, the command expects a report."""
+    _path().touch()
+
+
+def write(lines: Iterable[str] = ()) -> None:
+    """With the remarks so far. If there is nothing to say, there is no file."""
+    every = [*lines, *(f"note {flat(text)}" for text in _notes)]
+    every += (f"warning {n} {flat(place)}\t{flat(text)}" for (place, text), n in _warnings.items())
+    if every:
+        _path().write_text("\n".join([*every, "end\n"]), "utf-8", "backslashreplace")
+
+
+def leave(status: int) -> NoReturn:
+    """Exits from any thread, past the script's own handlers, which might save a checkpoint."""
+    if "multiprocessing" in sys.modules:
+        for child in sys.modules["multiprocessing"].active_children():
+            child.terminate()
+    for stream in sys.stdout, sys.stderr:
+        with contextlib.suppress(Exception):
+            stream.flush()
+    os._exit(status)
+
+
+def _path() -> Path:
+    return _folder / f"{os.getpid()}.report"

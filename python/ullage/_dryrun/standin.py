@@ -1,0 +1,51 @@
+"""The stand-in library, src/dryrun/standin."""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+from . import report
+
+_callbacks: list[object] = []  # C holds no reference.
+
+
+class Device(NamedTuple):
+    number: int
+    outside: int
+    grown_to: int
+    failed_request: int
+
+
+@cache
+def library() -> ctypes.CDLL:
+    """Loaded before PyTorch, and globally, its entry points take the place of CUDA's."""
+    return ctypes.CDLL(str(report.folder() / "lib/libcuda.so.1"), ctypes.RTLD_GLOBAL)
+
+
+def listen(listener: Callable[[], None]) -> None:
+    """Has the main thread call `listener` soon after a failure, a refusal or a bypass."""
+
+    def call(_: object) -> int:
+        listener()
+        return 0
+
+    _callbacks.append(ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(call))
+    library().ul_dryrun_listen(ctypes.pythonapi.Py_AddPendingCall, _callbacks[-1])
+
+
+def stop_listening() -> None:
+    library().ul_dryrun_listen(None, None)
+
+
+def lines(kind: str) -> list[str]:
+    """The rest of each line of the stand-in's state that begins with that word."""
+    text = ctypes.create_string_buffer(16384)
+    library().ul_dryrun_describe(text, ctypes.c_size_t(len(text)))
+    split = (line.partition(" ") for line in text.value.decode(errors="replace").split("\n"))
+    return [rest for word, _, rest in split if word == kind]
+
+
+def devices() -> list[Device]:
+    """Those that have a context."""
+    return [Device(*map(int, line.split())) for line in lines("device")]

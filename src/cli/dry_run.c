@@ -1,0 +1,180 @@
+#include <errno.h>
+#include <getopt.h>
+#include <libgen.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+#include "dryrun/protocol.h"
+#include "report/dry_run_report.h"
+#include "report/text.h"
+#include "ullage/checker.h"
+
+static const char HELP[] =
+    "usage: ullage dry-run --gpu NAME [OPTIONS] -- COMMAND...\n"
+    "\n"
+    "Says whether a CUDA PyTorch script fits on a GPU that is not here. The script runs unchanged\n"
+    "on a stand-in for CUDA: kernels do nothing, and every allocation is PyTorch's own.\n"
+    "\n"
+    "  --gpu NAME               the GPU to answer as\n"
+    "  --capacity SIZE          its memory, if not the usual (alone, of an a100)\n"
+    "  --gpus N                 run rank 0 of N; torchrun's own options say the same\n"
+    "  --one-process            with --gpus: the script uses them all itself, and is no rank\n"
+    "  --steps N|all            stop after N optimiser steps, or never (default: when they "
+    "repeat)\n"
+    "  --search NAME=LOW..HIGH  find the largest value of {NAME} in the command that fits\n"
+    "  --raise-oom              let the script have the out-of-memory error (default: run on)\n"
+    "  --record FILE            save the history, with stacks, as a PyTorch snapshot\n"
+    "  --json                   print JSON; the script's output goes to standard error\n"
+    "\n"
+    "Exit status: 0 it fits, 1 it does not, 2 bad usage, or no verdict.\n"
+    "\n"
+    "  ullage dry-run --gpu h100 -- python train.py\n"
+    "  ullage dry-run --gpu l4 --search batch=1..256 -- python train.py --batch-size {batch}\n"
+    "  ullage dry-run --gpu a100 -- torchrun --nnodes 8 --nproc-per-node 8 fsdp.py\n"
+    "\n";
+
+typedef struct request {
+    ul_dry_options options;
+    ul_dry_search search; /* Without a name if there is none. */
+    const char *record;
+    char **command;
+    bool json, help;
+} request;
+
+static ul_status read_count(const char *text, uint64_t *out)
+{
+    size_t digits = strspn(text, "0123456789");
+    *out = digits <= 9 && !text[digits] ? strtoull(text, NULL, 10) : 0;
+    return *out
+               ? UL_OK
+               : ul_fail(UL_ERR_INVALID_ARGUMENT, "'%s' is not a number from 1 to 999999999", text);
+}
+
+/* Now, rather than after the run. */
+static ul_status check_output(const char *path)
+{
+    struct stat status;
+    bool exists = !stat(path, &status);
+    char folder[4096];
+    snprintf(folder, sizeof folder, "%s", path);
+    int error = exists && S_ISDIR(status.st_mode) ? EISDIR
+                : access(exists || !*path ? path : dirname(folder), W_OK) ? errno
+                                                                          : 0;
+    return error ? ul_fail(UL_ERR_IO, "cannot write '%s': %s", path, strerror(error)) : UL_OK;
+}
+
+static ul_status read_value(request *self, int option, const char *value)
+{
+    ul_dry_options *options = &self->options;
+    switch (option) {
+    case 'g':
+        options->gpu = ul_gpu_find(value);
+        return options->gpu ? UL_OK
+                            : ul_fail(UL_ERR_INVALID_ARGUMENT,
+                                      "'%s' is not one of %s; name the most like it, and give "
+                                      "--capacity",
+                                      value, ul_gpu_names().text);
+    case 'c':
+        return cli_read_capacity(value, &options->capacity);
+    case 'n':
+        return read_count(value, &options->gpus);
+    case 's':
+        options->steps = UL_DRY_ALL_STEPS;
+        return strcmp(value, "all") ? read_count(value, &options->steps) : UL_OK;
+    case 'S':
+        return ul_dry_search_parse(value, &self->search);
+    default:
+        self->record = value;
+        options->stacks = true;
+        return check_output(value);
+    }
+}
+
+static ul_status complete(request *self)
+{
+    ul_dry_options *options = &self->options;
+    if (!*self->command)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "dry-run needs a command, after --");
+    if (!options->gpu && !options->capacity)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "say which GPU with --gpu: one of %s",
+                       ul_gpu_names().text);
+    if (options->one_process && (!options->gpus || options->gpus > UL_DRY_MAX_DEVICES))
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "--one-process needs --gpus, of at most %d",
+                       UL_DRY_MAX_DEVICES);
+    if (!options->gpu)
+        options->gpu = ul_gpu_find("a100");
+    if (!options->capacity)
+        options->capacity = options->gpu->usable_mib * UL_MIB;
+    options->output = *self->search.name ? UL_DRY_OUTPUT_HIDDEN
+                      : self->json       ? UL_DRY_OUTPUT_TO_STDERR
+                                         : UL_DRY_OUTPUT_AS_IS;
+    return UL_OK;
+}
+
+static ul_status read_arguments(request *self, int argc, char **argv)
+{
+    static const struct option OPTIONS[] = {{"gpu", required_argument, NULL, 'g'},
+                                            {"capacity", required_argument, NULL, 'c'},
+                                            {"gpus", required_argument, NULL, 'n'},
+                                            {"steps", required_argument, NULL, 's'},
+                                            {"search", required_argument, NULL, 'S'},
+                                            {"record", required_argument, NULL, 'r'},
+                                            {"one-process", no_argument, NULL, 'o'},
+                                            {"raise-oom", no_argument, NULL, 'R'},
+                                            {"json", no_argument, NULL, 'j'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
+    for (int option, index = 0; (option = getopt_long(argc, argv, "+:h", OPTIONS, &index)) != -1;) {
+        UL_TRY(cli_check_option(option, argv));
+        self->help |= option == 'h';
+        self->json |= option == 'j';
+        self->options.one_process |= option == 'o';
+        self->options.raises |= option == 'R';
+        if (!strchr("hjoR", option) && read_value(self, option, optarg) != UL_OK)
+            return ul_fail(UL_ERR_INVALID_ARGUMENT, "--%s: %s", OPTIONS[index].name,
+                           ul_last_error());
+    }
+    self->command = argv + optind;
+    return self->help ? UL_OK : complete(self);
+}
+
+static void show_trial(const ul_dry_search *search)
+{
+    ul_dry_write_trial(search, &search->trials.items[search->trials.count - 1], stderr);
+}
+
+/* The verdict is printed even if a file cannot be saved. */
+static int print_and_save(const request *self, const ul_dry_result *result)
+{
+    ul_dry_report report = {result, *self->search.name ? &self->search : NULL};
+    (self->json ? ul_dry_write_json : ul_dry_write_text)(&report, stdout);
+    if (self->record && ul_dry_save_history(result, self->record) != UL_OK)
+        return cli_complain("--record: %s", ul_last_error());
+    return result->device->fits ? EXIT_FINE : EXIT_VERDICT_NO;
+}
+
+int cli_dry_run(int argc, char **argv)
+{
+    request self = {.search.on_trial = show_trial};
+    if (read_arguments(&self, argc, argv) != UL_OK)
+        return cli_complain("%s (see ullage dry-run --help)", ul_last_error());
+    if (self.help) {
+        char gpus[sizeof(ul_gpu_list) + 8];
+        snprintf(gpus, sizeof gpus, "GPUs: %s.", ul_gpu_names().text);
+        fputs(HELP, stdout);
+        ul_put_wrapped(stdout, gpus);
+        return EXIT_FINE;
+    }
+    ul_check_streams(false); /* A history has no uses to check. */
+    ul_dry_result result;
+    ul_status status = *self.search.name
+                           ? ul_dry_search_run(&self.search, &self.options, self.command, &result)
+                           : ul_dry_run(&self.options, self.command, &result);
+    int exit_status =
+        status == UL_OK ? print_and_save(&self, &result) : cli_complain("%s", ul_last_error());
+    ul_dry_result_clear(&result);
+    free(self.search.trials.items);
+    return exit_status;
+}

@@ -1,0 +1,182 @@
+/* Reading what the command's processes left. parts.h has the format. */
+#include <dirent.h>
+#include <errno.h>
+#include <fnmatch.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "alloc/stats.h"
+#include "dryrun/parts.h"
+
+const char *const UL_DRY_ENDINGS[] = {"finished", "repeated", "steady",
+                                      "steps",    "growing",  "failed"};
+
+typedef struct reader {
+    ul_dry_result *result;
+    uint64_t id;
+    ul_dry_process *process; /* NULL until its line has come. */
+    char *rest;              /* Of the line. */
+} reader;
+
+static const char *take(reader *self, const char *separator)
+{
+    const char *word = strsep(&self->rest, separator);
+    return word ? word : "";
+}
+
+static uint64_t take_number(reader *self)
+{
+    return (uint64_t)strtoll(take(self, " "), NULL, 10);
+}
+
+static const char *unless_empty(const char *text)
+{
+    return *text ? text : NULL;
+}
+
+static ul_status read_process(reader *self)
+{
+    ul_dry_process process = {.id = self->id};
+    const char *ending = take(self, " ");
+    while (process.ending < UL_DRY_FAILED && strcmp(ending, UL_DRY_ENDINGS[process.ending]) != 0)
+        process.ending++;
+    process.steps = take_number(self);
+    process.steps_are_passes = take_number(self);
+    process.world_size = take_number(self);
+    process.torch = take(self, " ");
+    process.cuda = take(self, " ");
+    UL_TRY(UL_PUSH(self->result->processes, process));
+    self->process = &self->result->processes.items[self->result->processes.count - 1];
+    return UL_OK;
+}
+
+static ul_status read_device(reader *self)
+{
+    ul_dry_device device = {.process = self->result->processes.count - 1};
+    device.index = (uint32_t)take_number(self);
+    device.outside = take_number(self);
+    device.grown_to = take_number(self);
+    device.failed_request = take_number(self);
+    return UL_PUSH(self->result->devices, device);
+}
+
+static ul_dry_device *take_device(reader *self)
+{
+    uint64_t index = take_number(self);
+    for (size_t i = 0; i < self->result->devices.count; i++) {
+        ul_dry_device *device = &self->result->devices.items[i];
+        if (device->index == index && device->process == self->result->processes.count - 1)
+            return device;
+    }
+    return NULL;
+}
+
+static void read_estimate(reader *self, ul_dry_device *device)
+{
+    if (!device || device->estimate_count == UL_COUNT_OF(device->estimates))
+        return;
+    ul_dry_estimate *estimate = &device->estimates[device->estimate_count++];
+    estimate->bytes = take_number(self);
+    estimate->low = take_number(self);
+    estimate->high = take_number(self);
+    estimate->name = take(self, "");
+}
+
+static void read_stat(reader *self, ul_dry_device *device)
+{
+    int64_t value = (int64_t)take_number(self);
+    if (device)
+        ul_stats_set(&device->stats, take(self, ""), value);
+}
+
+/* Several processes may make the same one. */
+static ul_status add_remark(ul_dry_result *result, ul_dry_remark remark)
+{
+    for (size_t i = 0; i < result->remarks.count; i++) {
+        ul_dry_remark *known = &result->remarks.items[i];
+        if (!strcmp(known->text, remark.text) &&
+            !strcmp(known->place ? known->place : "", remark.place ? remark.place : "")) {
+            known->count += remark.count;
+            return UL_OK;
+        }
+    }
+    return UL_PUSH(result->remarks, remark);
+}
+
+static ul_status read_warning(reader *self)
+{
+    ul_dry_remark remark = {.count = take_number(self)};
+    remark.place = unless_empty(take(self, "\t"));
+    remark.text = take(self, "");
+    return add_remark(self->result, remark);
+}
+
+static ul_status read_line(reader *self)
+{
+    const char *kind = take(self, " ");
+    if (!strcmp(kind, "refusal"))
+        return ul_fail(UL_ERR_UNSUPPORTED, "%s", take(self, ""));
+    if (!strcmp(kind, "note"))
+        return add_remark(self->result, (ul_dry_remark){take(self, "")});
+    if (!strcmp(kind, "warning"))
+        return read_warning(self);
+    if (!strcmp(kind, "process"))
+        return read_process(self);
+    if (!self->process)
+        return UL_OK;
+    if (!strcmp(kind, "device"))
+        return read_device(self);
+    if (!strcmp(kind, "estimate"))
+        read_estimate(self, take_device(self));
+    if (!strcmp(kind, "stat"))
+        read_stat(self, take_device(self));
+    if (!strcmp(kind, "failure")) {
+        self->process->failure_step = take_number(self);
+        self->process->failure_place = unless_empty(take(self, ""));
+    }
+    return UL_OK;
+}
+
+/* The result keeps the text. */
+static ul_status read_report(ul_dry_result *result, const char *path, bool *unfinished)
+{
+    UL_TRY(UL_PUSH(result->texts, NULL));
+    char **text = &result->texts.items[result->texts.count - 1];
+    FILE *file = fopen(path, "r");
+    if (!file)
+        return ul_fail(UL_ERR_IO, "cannot read %s: %s", path, strerror(errno));
+    size_t room = 0;
+    ssize_t length = getdelim(text, &room, '\0', file);
+    fclose(file);
+    if (length < 5 || strcmp(*text + length - 5, "\nend\n") != 0) {
+        *unfinished = true;
+        return UL_OK;
+    }
+    reader self = {result, strtoull(strrchr(path, '/') + 1, NULL, 10)};
+    for (char *lines = *text; (self.rest = strsep(&lines, "\n"));)
+        UL_TRY(read_line(&self));
+    return UL_OK;
+}
+
+static int is_report(const struct dirent *entry)
+{
+    return !fnmatch("*.report", entry->d_name, 0);
+}
+
+ul_status ul_dry_read_reports(ul_dry_result *result, bool *unfinished)
+{
+    struct dirent **entries;
+    int count = scandir(result->folder, &entries, is_report, versionsort);
+    if (count < 0)
+        return ul_fail(UL_ERR_IO, "cannot read %s: %s", result->folder, strerror(errno));
+    ul_status status = UL_OK;
+    *unfinished = false;
+    for (int i = 0; i < count; i++) {
+        if (status == UL_OK)
+            status = read_report(result, ul_dry_path_in(result->folder, entries[i]->d_name).text,
+                                 unfinished);
+        free(entries[i]);
+    }
+    free(entries);
+    return status;
+}

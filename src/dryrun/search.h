@@ -1,0 +1,29 @@
+/* Finding the largest value of a parameter, such as the batch size, at which a job fits. */
+#ifndef UL_DRYRUN_SEARCH_H
+#define UL_DRYRUN_SEARCH_H
+
+#include "dryrun/dry_run.h"
+
+typedef struct ul_dry_trial {
+    uint64_t value, needed;
+    bool fits, is_close;
+} ul_dry_trial;
+
+typedef struct ul_dry_search {
+    char name[64];
+    uint64_t low, high;
+    void (*on_trial)(const struct ul_dry_search *search); /* After each; may be NULL. */
+
+    UL_ARRAY(ul_dry_trial) trials; /* In the order in which they ran. The caller frees them. */
+    uint64_t value;                /* The largest that fits, or `low` if none does. */
+} ul_dry_search;
+
+/* Reads "NAME=LOW..HIGH". */
+ul_status ul_dry_search_parse(const char *text, ul_dry_search *out);
+
+/* Runs the command with values in place of {NAME}, taking it that larger ones need more. The result
+ * is that of search->value, as from ul_dry_run(). */
+ul_status ul_dry_search_run(ul_dry_search *search, const ul_dry_options *options,
+                            char *const *command, ul_dry_result *out);
+
+#endif

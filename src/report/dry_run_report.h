@@ -1,0 +1,27 @@
+/* What `ullage dry-run` prints. docs/dry-run.md lists the JSON's keys. */
+#ifndef UL_REPORT_DRY_RUN_REPORT_H
+#define UL_REPORT_DRY_RUN_REPORT_H
+
+#include "dryrun/search.h"
+#include "report/replay_report.h"
+
+typedef struct ul_dry_report {
+    const ul_dry_result *result;
+    const ul_dry_search *search; /* NULL if there was none. */
+} ul_dry_report;
+
+void ul_dry_write_text(const ul_dry_report *report, FILE *file);
+void ul_dry_write_json(const ul_dry_report *report, FILE *file);
+
+/* One line. */
+void ul_dry_write_trial(const ul_dry_search *search, const ul_dry_trial *trial, FILE *file);
+
+/* What the figures rest on and do not show, the script's own notes included. */
+void ul_dry_notes(const ul_dry_result *result, ul_listener listener);
+
+static inline const char *ul_dry_verdict(bool fits, bool is_close)
+{
+    return is_close ? "too close to call" : fits ? "fits" : "does not fit";
+}
+
+#endif

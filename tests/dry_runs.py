@@ -1,0 +1,27 @@
+"""Running scripts under `ullage dry-run`."""
+
+import json
+import sys
+import textwrap
+from pathlib import Path
+
+from helpers import ullage
+
+
+def command_for(script, *arguments):
+    """`script` is a path, or a script's text."""
+    source = [script] if isinstance(script, Path) else ["-c", textwrap.dedent(script)]
+    return [sys.executable, *source, *arguments]
+
+
+def dry_run_command(command, *options, env=None):
+    """The JSON, with what the command wrote as "output". The GPU is an A100 unless one is named."""
+    done = ullage("dry-run", "--json", "--gpu", "a100", *options, "--", *command, env=env)
+    assert done.returncode != 2, done.stderr
+    result = json.loads(done.stdout)
+    assert done.returncode == (0 if result["fits"] else 1)
+    return {**result, "output": done.stderr}
+
+
+def dry_run(script, *options, arguments=(), env=None):
+    return dry_run_command(command_for(script, *arguments), *options, env=env)
