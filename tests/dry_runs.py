@@ -25,3 +25,14 @@ def dry_run_command(command, *options, env=None):
 
 def dry_run(script, *options, arguments=(), env=None):
     return dry_run_command(command_for(script, *arguments), *options, env=env)
+
+
+def contents(folder):
+    """All that is below a folder, with what would show that a file has been touched."""
+
+    def state(path):
+        if path.is_symlink():
+            return str(path.readlink())
+        return path.is_dir() or (path.read_bytes(), path.stat().st_mode, path.stat().st_mtime_ns)
+
+    return {str(path.relative_to(folder)): state(path) for path in folder.rglob("*")}

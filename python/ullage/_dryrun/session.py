@@ -4,7 +4,7 @@ import atexit
 import sys
 from types import ModuleType
 
-from . import imports, report
+from . import imports, outputs, report
 
 OLDEST_TORCH = (2, 4)
 CUDA_VERSIONS = ("12", "13")
@@ -13,6 +13,7 @@ INSTALL = "PyPI's build for Linux will do, and installs without a GPU: pip insta
 
 def start() -> None:
     atexit.register(_at_exit)
+    outputs.install()
     imports.before("torch", _before_torch)
     imports.after("torch", _after_torch)
 
@@ -48,7 +49,8 @@ def _check(torch: ModuleType) -> None:
 
 def _after_torch(torch: ModuleType) -> None:
     _check(torch)
-    from . import measure, ranks
+    from . import measure, ranks, values
 
     measure.install()
     ranks.install()
+    values.install()

@@ -34,6 +34,12 @@ def listen(listener: Callable[[], None]) -> None:
     library().ul_dryrun_listen(ctypes.pythonapi.Py_AddPendingCall, _callbacks[-1])
 
 
+def on_read(reader: Callable[[int, int], None]) -> None:
+    """Has `reader` called with the address and size of what the host has just read."""
+    _callbacks.append(ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)(reader))
+    library().ul_dryrun_on_read(_callbacks[-1])
+
+
 def stop_listening() -> None:
     library().ul_dryrun_listen(None, None)
 

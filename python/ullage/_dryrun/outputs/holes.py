@@ -1,0 +1,82 @@
+"""Leaves a hole in a checkpoint for each large tensor that is not known. Its zeros would take
+minutes to write, and as much disk as the real thing."""
+
+from __future__ import annotations
+
+import functools
+import json
+import math
+import os
+from typing import Any
+
+import torch
+
+from ..values import reads, running, store
+
+
+class _Archive:
+    def __init__(self, writer: Any) -> None:
+        self._writer = writer
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._writer, name)
+
+    def write_record(self, name: str, data: Any, size: int) -> None:
+        if getattr(data, reads.BLANK, False) and hasattr(self._writer, "write_record_metadata"):
+            self._writer.write_record_metadata(name, size)
+        else:
+            self._writer.write_record(name, data, size)
+
+
+def in_archives(module: Any) -> None:
+    real = module.serialization._save
+
+    def save(what: Any, writer: Any, *args: Any, **kwargs: Any) -> None:
+        with running.saving():
+            real(what, _Archive(writer), *args, **kwargs)
+
+    module.serialization._save = save
+
+
+def _is_blank(tensor: torch.Tensor) -> bool:
+    if tensor.is_cuda:
+        return tensor.nbytes > store.MOST_FLOATS and store.read(tensor).data is None
+    return getattr(tensor.untyped_storage(), reads.BLANK, False)
+
+
+def _header(serialize: Any, tensors: dict[str, torch.Tensor], metadata: Any) -> tuple[Any, bytes]:
+    """The library's own header for empty tensors of these types, with their sizes put in."""
+    empty = {name: torch.empty(0, dtype=t.dtype, device="cpu") for name, t in tensors.items()}
+    header, end = json.loads(serialize(empty, metadata)[8:]), 0
+    for name in sorted(tensors, key=lambda name: -tensors[name].element_size()):
+        start, end = end, end + tensors[name].nbytes
+        header[name].update(shape=list(tensors[name].shape), data_offsets=[start, end])
+    text = json.dumps(header).encode()
+    text = text.ljust(math.ceil(len(text) / 8) * 8)
+    return header, len(text).to_bytes(8, "little") + text
+
+
+def _write(serialize: Any, tensors: dict[str, torch.Tensor], path: Any, metadata: Any) -> None:
+    header, start = _header(serialize, tensors, metadata)
+    with open(path, "wb") as file:
+        file.write(start)
+        for name, tensor in tensors.items():
+            if not _is_blank(tensor):
+                file.seek(len(start) + header[name]["data_offsets"][0])
+                data = tensor.detach().cpu().reshape(-1).view(torch.uint8)
+                file.write(data.numpy())
+        file.truncate(len(start) + sum(each.nbytes for each in tensors.values()))
+
+
+def in_safetensors(module: Any) -> None:
+    real = module.save_file
+
+    @functools.wraps(real)
+    def save_file(tensors: Any, filename: str | os.PathLike[str], metadata: Any = None) -> None:
+        with running.saving():
+            if not any(map(_is_blank, tensors.values())):
+                return real(tensors, filename, metadata)  # type: ignore[no-any-return]
+            real({}, filename)  # From here on the path leads to the run's own layer.
+            _write(module.save, tensors, filename, metadata)
+
+    module.save_file = save_file

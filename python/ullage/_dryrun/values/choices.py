@@ -1,0 +1,84 @@
+"""The plausible values that stand for those that cannot be known, and the words for each."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+from .operators import Arguments, Operator
+from .store import Value
+
+NUMBERS = (
+    "Numbers that the model computes are not known: a single one, such as a loss, was taken to "
+    "be 1, and many to be spread evenly between 0 and 1."
+)
+RANKS = (
+    "Which scores are highest is not known: the picks were spread evenly, so that routing is "
+    "balanced and a generated token is an ordinary word, not the end of the sequence."
+)
+NO_OVERFLOW = "Whether the gradients overflow is not known: they were taken to be finite."
+DRAWN = "Random numbers were drawn on the host: the GPU would draw others of the same kind."
+CHECKS = "A test of a tensor that is not known was taken to give all() true and any() false."
+ALL_SELECTED = "A mask is not known: it was taken to select everything, which needs most memory."
+ALL_DISTINCT = "The input of unique() is not known: it was taken to hold no value twice."
+ONCE_EACH = "The counts of repeat_interleave() are not known: each was taken to be 1."
+UNCHANGED = "The Triton kernel {} did not run: it was taken to leave a tensor as it was."
+PEERS = "The other ranks do not run: each was taken to hold the same values as this one."
+ZEROS = "A tensor that is not known was read as zeros. Whatever is sized by it may be too small."
+
+# Multiples of this, less their whole part, are as evenly spread as a sequence can be.
+_GOLDEN = (3 - math.sqrt(5)) / 2
+_RANKINGS = {"argmax", "argmin", "max", "min", "topk", "sort", "multinomial"}
+UNIQUES = {"_unique", "_unique2", "unique_dim", "unique_consecutive", "unique_dim_consecutive"}
+
+
+def _counting(shape: tuple[int, ...]) -> torch.Tensor:
+    return torch.arange(math.prod(shape), device="cpu").view(shape)
+
+
+def numbers(like: Value) -> Value:
+    spread = 1 - (_counting(like.shape).double() * _GOLDEN).frac()
+    return like.holding(spread.to(like.dtype), NUMBERS)
+
+
+def for_size(operator: Operator) -> str | None:
+    """What is taken of an unknown operand, if the operator's result is sized by its values."""
+    if operator.name in UNIQUES:
+        return ALL_DISTINCT
+    return {"nonzero": ALL_SELECTED, "repeat_interleave": ONCE_EACH}.get(operator.name)
+
+
+def sizing(guess: str, like: Value) -> Value:
+    data = _counting(like.shape) if guess == ALL_DISTINCT else torch.ones(like.shape, device="cpu")
+    return like.holding(data.to(like.dtype), guess)
+
+
+def _picks(operator: Operator, arguments: Arguments, indices: Value) -> Value:
+    """Each row takes the next places in turn. The first lies far from both ends of a vocabulary,
+    where the special tokens are, even if several beams' vocabularies are laid end to end."""
+    scores, axis = arguments["self"], arguments.get("dim", -1)
+    places = scores.count if axis is None or not scores.shape else scores.shape[axis]
+    shape = list(indices.shape)
+    if operator.name in ("topk", "sort") and shape:
+        shape.append(shape.pop(axis))
+        turns = _counting(tuple(shape)).movedim(-1, axis)
+    else:
+        turns = _counting(indices.shape)
+    return indices.holding((turns + int(places * _GOLDEN)) % places, RANKS)
+
+
+def results(operator: Operator, arguments: Arguments, like: list[Value]) -> list[Value] | None:
+    """Results that are chosen outright, because the first operand is not known."""
+    first, last = arguments.get("self"), like[-1]
+    if not isinstance(first, Value) or not last.is_small:
+        return None
+    if first.data is not None and NUMBERS not in first.guesses:
+        return None
+    ranks = operator.name in _RANKINGS and "other" not in arguments
+    if ranks and (len(like) == 2 or operator.name not in ("max", "min")):
+        return [*like[:-1], _picks(operator, arguments, last)]
+    if operator.name in ("all", "any") and first.data is None:
+        outcome = torch.full(last.shape, operator.name == "all", device="cpu")
+        return [last.holding(outcome, CHECKS)]
+    return None

@@ -1,0 +1,113 @@
+"""Follows each operator that runs on the device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from . import choices, kernels, reads, running, scalars, store
+from .evaluate import compute, evaluate
+from .operators import Arguments, Operator, leaves, mapped
+
+# These write no element. `reads` takes the last.
+_LEFT_ALONE = {
+    *("empty", "empty_strided", "_efficientzerotensor", "resize_", "set_", "record_stream"),
+    *("view", "as_strided", "unfold", "_reshape_alias", "view_as_real", "view_as_complex"),
+    *("is_set_to", "_fused_sdp_choice", "_nested_view_from_buffer", "_local_scalar_dense"),
+}
+_WEIGHTS = 4096
+
+
+def _is_worth_following(operator: Operator, results: list[torch.Tensor]) -> bool:
+    if operator.is_heavy or not results or not store.unknown(results[-1]).is_small:
+        return False
+    if operator.is_constant and running.thread.kernel:
+        return False  # A kernel is clearing what it is about to write unseen.
+    return not (results[0].requires_grad and operator.unread and results[0].numel() > _WEIGHTS)
+
+
+def _written(operator: Operator, arguments: Arguments) -> list[torch.Tensor]:
+    return leaves([arguments[name] for name in operator.written], torch.Tensor)
+
+
+def _dense(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    return [each for each in tensors if each.layout == torch.strided and not each.is_nested]
+
+
+def follow(operator: Operator, arguments: Arguments, run: Callable[[], Any]) -> Any:
+    written = _written(operator, arguments)
+    returned = running.inside(operator.name, written, run)
+    results = _dense(written + ([] if operator.outs else leaves([returned], torch.Tensor)))
+    if written and not operator.is_heavy:
+        results = written
+    values = [store.unknown(each) for each in results]
+    if not _is_worth_following(operator, results):
+        running.keep(results, values)
+        return returned
+    with store.OnHost():
+        operands = mapped(arguments, torch.Tensor, store.read)
+        running.keep(results, evaluate(operator, operands, values))
+    return returned
+
+
+def _foresee(operator: Operator, arguments: Arguments) -> tuple[int, list[store.Value] | None]:
+    """The count that the kernel will read from the device, and its results."""
+    guess, name = choices.for_size(operator), operator.parameters[0]
+    assert guess
+    given = {k: v for k, v in arguments.items() if k not in operator.outs}
+    given = mapped(given, torch.Tensor, store.read)
+    first, axis = given[name], given.get("dim")
+    if first.data is None and first.is_small:
+        first = given[name] = choices.sizing(guess, first)
+    if arguments.get("output_size") is None:
+        reads.tell(first.guesses if first.data is not None else [guess])
+    for out in operator.outs:
+        given[out] = store.Value((0,), arguments[out].dtype)
+    values = None if first.data is None else compute(operator, given)
+    if not values:
+        return first.count if axis is None else first.shape[axis], None
+    if first.dtype == torch.bool and operator.name in ("_unique", "_unique2"):
+        return int(first.data.sum()), values  # This kernel counts the true ones instead.
+    return values[0].shape[axis or 0], values
+
+
+def _follow_sized(operator: Operator, arguments: Arguments, run: Callable[[], Any]) -> Any:
+    """The real kernel runs and is told the size, so that it takes its scratch as on a GPU."""
+    with store.OnHost():
+        size, values = _foresee(operator, arguments)
+    returned = running.inside(operator.name, _written(operator, arguments), run, size)
+    with store.OnHost():
+        for place, result in enumerate(leaves([returned], torch.Tensor)):
+            fits = values is not None and values[place].shape == result.shape
+            running.keep([result], [values[place] if values and fits else store.unknown(result)])
+    return returned
+
+
+def _follow_unscaling(operator: Operator, arguments: Arguments, run: Callable[[], Any]) -> Any:
+    returned = running.inside(operator.name, _written(operator, arguments), run)
+    for gradient in arguments["self"]:
+        store.forget(gradient)
+    store.doubt(arguments["found_inf"], choices.NO_OVERFLOW)
+    return returned
+
+
+def _follow_copy(operator: Operator, arguments: Arguments, run: Callable[[], Any]) -> Any:
+    target, source = arguments["self"], arguments["src"]
+    if not target.is_cuda:
+        return reads.copy_to_host(target, source, run)
+    if source.is_cpu and source.requires_grad and source.numel() > _WEIGHTS:
+        store.forget(target)
+        return running.inside(operator.name, [target], run)
+    return follow(operator, arguments, run)
+
+
+def install() -> None:
+    special = {"_amp_foreach_non_finite_check_and_unscale_": _follow_unscaling}
+    special |= dict.fromkeys(("nonzero", "repeat_interleave", *choices.UNIQUES), _follow_sized)
+    for name in kernels.names("aten"):
+        base = name.removeprefix("aten::").partition(".")[0]
+        if base not in _LEFT_ALONE and base != "copy_":
+            kernels.surround(name, scalars.KERNELS.get(name) or special.get(base, follow))
+    kernels.surround("aten::copy_", _follow_copy)

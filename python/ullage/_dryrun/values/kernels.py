@@ -1,0 +1,99 @@
+"""Puts a function around an operator's CUDA kernel.
+
+That is below autograd, autocast, the composite operators and the compiler, so none of them can
+tell. A dispatch mode would be simpler, but PyTorch takes other paths while one is active, and
+those allocate differently.
+"""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from . import operators
+from .operators import Arguments, Operator
+
+# Is given the operator, its arguments by name, and a function that runs the real kernel.
+Around = Callable[[Operator, Arguments, Callable[[], Any]], Any]
+
+_KEY = torch._C.DispatchKey
+_frames = torch._C._dynamo.eval_frame
+_library = functools.cache(lambda space: torch.library.Library(space, "IMPL"))
+
+
+def names(space: str) -> list[str]:
+    """The operators that have a CUDA kernel of their own. All others are made of these."""
+    every = (n for n in torch._C._dispatch_get_all_op_names() if n.startswith(f"{space}::"))
+    return [n for n in every if torch._C._dispatch_has_kernel_for_dispatch_key(n, "CUDA")]
+
+
+def _with_tensors(operator: Operator, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The 1 of `x + 1` reaches Python as a number, but a kernel takes only a tensor. One on the
+    host that has the result's type is promoted and passed in the same way."""
+    for place in operator.tensor_places:
+        if place < len(args) and isinstance(args[place], int | float | complex):
+            number = args[place]
+            other = next(each for each in args if isinstance(each, torch.Tensor))
+            widest = torch.float64 if isinstance(number, float) else None
+            with torch._C._DisableTorchDispatch():
+                tensor = torch.tensor(number, dtype=widest, device="cpu")
+                tensor = tensor.to(torch.result_type(other, number))
+            args = (*args[:place], tensor, *args[place + 1 :])
+    return args
+
+
+def _hide_from_compiler(code: Any) -> None:
+    """torch.compile would trace a kernel that is called between two of its graphs."""
+    if hasattr(_frames, "set_code_exec_strategy"):
+        skip = _frames._FrameAction.SKIP
+        _frames.set_code_exec_strategy(code, _frames._FrameExecStrategy(skip, skip))
+    else:
+        _frames.skip_code(code)
+
+
+def _kernel(name: str, real: Callable[..., Any], around: Around) -> Callable[..., Any]:
+    described = functools.cache(lambda: operators.named(name))
+
+    def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        compiler = _frames.set_eval_frame(None)
+        try:
+            with torch._C.DisableTorchFunction():
+                operator = described()
+                args = _with_tensors(operator, args)
+                run = functools.partial(real, keys, *args, **kwargs)
+                return around(operator, operator.bind(args, kwargs), run)
+        finally:
+            _frames.set_eval_frame(compiler)
+
+    _hide_from_compiler(kernel.__code__)
+    return kernel
+
+
+def _above_backends(name: str, around: Around) -> Callable[..., Any]:
+    """Before PyTorch 2.9 a kernel that is replaced is lost. The key above it serves as well, but
+    is passed by the host's operators too."""
+
+    def real(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        below = keys.remove(_KEY.BackendSelect)
+        return operators.named(name).overload.redispatch(below, *args, **kwargs)
+
+    def around_cuda(operator: Operator, arguments: Arguments, run: Any) -> Any:
+        is_ours = run.args[0].remove(_KEY.BackendSelect).highestPriorityTypeId() == _KEY.CUDA
+        return around(operator, arguments, run) if is_ours else run()
+
+    return _kernel(name, real, around_cuda)
+
+
+def surround(name: str, around: Around) -> None:
+    library = _library(name.partition("::")[0])
+    if hasattr(torch.library, "get_kernel"):
+        real = torch.library.get_kernel(name, "CUDA").call_boxed
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # That a kernel is overridden.
+            library.impl(name, _kernel(name, real, around), "CUDA", with_keyset=True)
+    elif not torch._C._dispatch_has_kernel_for_dispatch_key(name, "BackendSelect"):
+        library.impl(name, _above_backends(name, around), "BackendSelect", with_keyset=True)

@@ -1,0 +1,201 @@
+"""Host copies of small device storages. Views need no work: they share the storage."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from dataclasses import dataclass, replace
+
+import torch
+
+MOST_INTEGERS = 1 << 25
+MOST_FLOATS = 1 << 20
+# Bytes for all integers and for all floats. Counters and scales are kept even beyond that.
+_BUDGETS = {False: 1 << 30, True: 1 << 28}
+_TINY = 4096
+
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_MOST = {
+    **dict.fromkeys((torch.bool, torch.int8, *_INTEGERS.values()), MOST_INTEGERS),
+    **dict.fromkeys((torch.half, torch.bfloat16, torch.float, torch.double), MOST_FLOATS),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    """What a tensor holds. `data` is None if that is not known, and rests on `guesses` if it is."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    data: torch.Tensor | None = None
+    guesses: frozenset[str] = frozenset()
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_small(self) -> bool:
+        return self.count <= _MOST.get(self.dtype, -1)
+
+    def holding(self, data: torch.Tensor, *guesses: str) -> Value:
+        return replace(self, data=data, guesses=self.guesses.union(guesses))
+
+
+class _Shadow:
+    """The bytes of one storage. Those that are set in `missing` are not known."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        storage, key = tensor.untyped_storage(), identity(tensor)
+        self.size = storage.nbytes()
+        self.is_float = tensor.is_floating_point()
+        self.bytes = torch.empty((self.size + 7) // 8, dtype=torch.int64, device="cpu")
+        self.missing: torch.Tensor | None = None
+        self.guesses: frozenset[str] = frozenset()
+        self.owner = weakref.ref(storage, lambda _: _drop(key))
+
+    def is_filled_by(self, tensor: torch.Tensor) -> bool:
+        return bool(tensor.nbytes == self.size and 0 not in tensor.stride())
+
+    def gaps_in(self, tensor: torch.Tensor) -> torch.Tensor:
+        if self.missing is None:
+            self.missing = torch.zeros_like(self.bytes)
+        return _window(self.missing, tensor, _INTEGERS[tensor.element_size()])
+
+
+_shadows: dict[int, _Shadow] = {}
+_held = dict.fromkeys(_BUDGETS, 0)
+# Storages that a CUDA graph writes whenever it is replayed, which nothing here can see.
+_replayed: dict[int, weakref.ref[torch.UntypedStorage]] = {}
+
+# Unlike untyped_storage(), this leaves the storage's count of owners alone. Autograd adds
+# gradients in place only where that count is one.
+identity = torch._C._storage_address
+
+
+def _window(flat: torch.Tensor, tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    return flat.view(dtype).as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
+def _drop(key: int) -> None:
+    if shadow := _shadows.pop(key, None):
+        _held[shadow.is_float] -= shadow.size
+
+
+def _find(tensor: torch.Tensor) -> _Shadow | None:
+    key = identity(tensor)
+    shadow = _shadows.get(key)
+    if shadow is None:
+        return None
+    if shadow.size == tensor.untyped_storage().nbytes():
+        return shadow
+    _drop(key)
+    return None
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    return tensor.dtype in _MOST and not tensor.is_neg()
+
+
+def _make(tensor: torch.Tensor) -> _Shadow | None:
+    is_float = tensor.is_floating_point()
+    if is_float and torch._C._current_graph_task_id() != -1 and not torch.is_grad_enabled():
+        return None  # It may be a gradient: see `identity`.
+    if identity(tensor) in _replayed:
+        return None
+    size = tensor.untyped_storage().nbytes()
+    if size > _MOST[tensor.dtype] * tensor.element_size():
+        return None
+    if size > _TINY and _held[is_float] + size > _BUDGETS[is_float]:
+        return None
+    shadow = _shadows[identity(tensor)] = _Shadow(tensor)
+    _held[is_float] += size
+    if not shadow.is_filled_by(tensor):
+        shadow.missing = torch.full_like(shadow.bytes, -1)
+    return shadow
+
+
+def unknown(tensor: torch.Tensor) -> Value:
+    return Value(tensor.shape, tensor.dtype)
+
+
+def read(tensor: torch.Tensor) -> Value:
+    """The data is a view of what is kept, and must not be changed."""
+    if not tensor.is_cuda:
+        return Value(tensor.shape, tensor.dtype, tensor if tensor.is_cpu else None)
+    if not tensor.numel():
+        empty = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+        return Value(tensor.shape, tensor.dtype, empty)
+    shadow = _find(tensor)
+    if shadow is None or not _is_plain(tensor):
+        return unknown(tensor)
+    if shadow.missing is not None and shadow.gaps_in(tensor).any():
+        return unknown(tensor)
+    data = _window(shadow.bytes, tensor, tensor.dtype)
+    return Value(tensor.shape, tensor.dtype, data, shadow.guesses)
+
+
+def write(tensor: torch.Tensor, value: Value) -> None:
+    if not tensor.is_cuda or not tensor.numel():
+        return
+    if torch._C._cuda_isCurrentStreamCapturing():
+        _leave_to_graph(tensor)
+    elif value.data is None or not _is_plain(tensor):
+        forget(tensor)
+    elif shadow := _find(tensor) or _make(tensor):
+        _put(_window(shadow.bytes, tensor, tensor.dtype), value.data)
+        if shadow.is_filled_by(tensor):
+            shadow.missing, shadow.guesses = None, value.guesses
+            return
+        shadow.guesses |= value.guesses
+        if shadow.missing is not None:
+            shadow.gaps_in(tensor).fill_(0)
+
+
+def _put(window: torch.Tensor, data: torch.Tensor) -> None:
+    data = data.expand(window.shape)
+    for axis, stride in enumerate(window.stride()):
+        if stride == 0:  # fill_() may write to an expanded tensor, but copy_() may not.
+            window, data = window.narrow(axis, 0, 1), data.narrow(axis, 0, 1)
+    window.copy_(data.clone() if identity(data) == identity(window) else data)
+
+
+def _leave_to_graph(tensor: torch.Tensor) -> None:
+    key = identity(tensor)
+    if key in _shadows or not tensor.is_floating_point():
+        _drop(key)
+        _replayed[key] = weakref.ref(tensor.untyped_storage(), lambda _: _replayed.pop(key, None))
+
+
+def forget(tensor: torch.Tensor) -> None:
+    if not tensor.is_cuda or not (shadow := _find(tensor)):
+        return
+    if shadow.is_filled_by(tensor) or not _is_plain(tensor):
+        _drop(identity(tensor))
+    else:
+        with OnHost():
+            shadow.gaps_in(tensor).fill_(1 if tensor.element_size() == 1 else -1)
+
+
+def doubt(tensor: torch.Tensor, guess: str) -> None:
+    """Keeps what the tensor holds, but no longer as certain."""
+    if tensor.is_cuda and (shadow := _find(tensor)):
+        shadow.guesses |= {guess}
+
+
+class OnHost:
+    """Hides the work on the host from the script's modes, its autocast and autograd."""
+
+    def __enter__(self) -> None:
+        self._guards = (
+            torch._C.DisableTorchFunction(),
+            torch._C._DisableTorchDispatch(),
+            torch._C._DisableAutocast(),
+            torch._C._AutoDispatchBelowADInplaceOrView(),
+        )
+        for guard in self._guards:
+            guard.__enter__()
+
+    def __exit__(self, *failure: object) -> None:
+        for guard in reversed(self._guards):
+            guard.__exit__(*failure)
