@@ -62,3 +62,6 @@ UL_ENTRY int cuGetErrorString(int result, const char **text)
     *text = error_of(result)->text;
     return 0;
 }
+
+UL_SUCCEEDS(cuLogsRegisterCallback)
+UL_SUCCEEDS(cuLogsUnregisterCallback)

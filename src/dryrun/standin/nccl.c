@@ -144,6 +144,12 @@ UL_ENTRY int ncclAlltoAll(uint64_t from, uint64_t to, size_t count, int type, gr
     return ul_run();
 }
 
+static int gather(uint64_t from, uint64_t to, size_t count, int type, int root, group *self)
+{
+    return root == self->rank ? ncclAllGather(from, to, count, type, self)
+                              : ncclBcast(from, count, type, root, self);
+}
+
 UL_ENTRY int ncclRedOpCreatePreMulSum(int *operation)
 {
     *operation = 0;
@@ -160,3 +166,11 @@ UL_SUCCEEDS(ncclCommDeregister)
 UL_SUCCEEDS(ncclRedOpDestroy)
 UL_SUCCEEDS(ncclGroupStart)
 UL_SUCCEEDS(ncclGroupEnd)
+UL_ALSO(ncclAllGatherConfig, ncclAllGather)
+UL_ALSO(ncclAllReduceConfig, ncclAllReduce)
+UL_ALSO(ncclAlltoAllConfig, ncclAlltoAll)
+UL_ALSO(ncclBroadcastConfig, ncclAllReduce)
+UL_ALSO(ncclReduceConfig, ncclReduce)
+UL_ALSO(ncclReduceScatterConfig, ncclAllReduce)
+UL_ALSO(ncclGather, gather)
+UL_ALSO(ncclGatherConfig, gather)
