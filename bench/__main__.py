@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import attention, calls, devices, reading, speed, waste
+from bench import attention, calls, devices, dry_run, reading, speed, waste
 from bench.measure import Programs
 
 
@@ -27,6 +27,8 @@ def main() -> None:
         "waste": lambda: waste.waste(programs, histories),
         "reading": lambda: reading.reading(programs, args.big),
         "devices": lambda: devices.devices(programs),
+        "dry-run-accuracy": lambda: dry_run.accuracy(programs),
+        "dry-run-cost": lambda: dry_run.cost(programs),
         "calls": calls.calls,
         "attention": lambda: attention.attention(programs),
     }

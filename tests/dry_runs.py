@@ -1,6 +1,8 @@
 """Running scripts under `ullage dry-run`."""
 
 import json
+import os
+import subprocess
 import sys
 import textwrap
 from pathlib import Path
@@ -36,3 +38,19 @@ def contents(folder):
         return path.is_dir() or (path.read_bytes(), path.stat().st_mode, path.stat().st_mtime_ns)
 
     return {str(path.relative_to(folder)): state(path) for path in folder.rglob("*")}
+
+
+def pretend_torch(folder, version, cuda):
+    """The environment of a Python whose `torch` has only a version."""
+    source = f"__version__ = {version!r}\nclass version: cuda = {cuda!r}\n"
+    (folder / "torch.py").write_text(source)
+    return {**os.environ, "PYTHONPATH": str(folder)}
+
+
+def assert_dry_run_starts(program, folder):
+    """PyTorch is judged only once the glue has started and has loaded the stand-in."""
+    command = [program, "dry-run", "--gpu", "t4", "--", *command_for("import torch")]
+    (folder / "cpu").mkdir()
+    env = pretend_torch(folder / "cpu", "2.10.0+cpu", None)
+    done = subprocess.run(command, env=env, text=True, capture_output=True)
+    assert done.returncode == 2 and "built without CUDA" in done.stderr, done.stderr

@@ -125,6 +125,8 @@ static int spawn(ul_dry_output output, const char *folder, char *const *command,
     if (!error)
         error = posix_spawnp(&id, command[0], &actions, NULL, command, variables);
     child = id;
+    if (id && caught) /* Before the handler knew whom to tell. */
+        kill(id, caught);
     posix_spawn_file_actions_destroy(&actions);
     return error;
 }

@@ -122,7 +122,13 @@ def beside_pytorch():
 
 
 if importlib.util.find_spec("torch"):
+    from tests.gpu import dry_run
+
     BesidePyTorch = beside_pytorch()
+    if dry_run.GPU:
+        DryRun = dry_run.DryRun
+    else:
+        print("There is no GPU that dry-run knows, so it is not compared with a real run.")
 else:
     print("PyTorch is not installed, so attention and sharing memory with it are not checked.")
 unittest.main(verbosity=2)

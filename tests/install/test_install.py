@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from dry_runs import assert_dry_run_starts
 from helpers import DEMO, ROOT, replay
 
 EXAMPLE = ROOT / "examples/streams.c"
@@ -64,6 +65,10 @@ def test_the_library_exports_its_headers_and_needs_only_libc(prefix):
     ] == []
     imported = re.findall(r" U (\w+)", run("nm", "-D", library))
     assert not {"abort", "exit", "printf", "puts", "stderr", "__assert_fail"} & set(imported)
+
+
+def test_a_dry_run_finds_its_libraries_and_glue(prefix, tmp_path):
+    assert_dry_run_starts(prefix / "bin/ullage", tmp_path)
 
 
 def test_without_zlib_a_gzipped_file_names_the_package(prefix):

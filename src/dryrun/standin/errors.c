@@ -63,5 +63,7 @@ UL_ENTRY int cuGetErrorString(int result, const char **text)
     return 0;
 }
 
+UL_ALSO(cuptiGetResultString, cuGetErrorString)
+UL_ALSO(cuptiGetErrorMessage, cuGetErrorString)
 UL_SUCCEEDS(cuLogsRegisterCallback)
 UL_SUCCEEDS(cuLogsUnregisterCallback)

@@ -59,6 +59,21 @@ static bool needs_device(const char *name)
     return is_cuda;
 }
 
+/* The profiler goes on without the device's activity. */
+static int lack_profiler(void)
+{
+    return UL_CUPTI_NOT_INITIALIZED;
+}
+
+/* NULL if the import may stay as it is. */
+static void *replacement_for(const char *name)
+{
+    bool is_profilers = !strncmp(name, "cupti", 5);
+    if (!(is_profilers || needs_device(name)) || ul_guard_own(name))
+        return NULL;
+    return is_profilers ? (void *)lack_profiler : ul_news_refusal(name);
+}
+
 static const Elf64_Phdr *header_of(const object *self, uint32_t type)
 {
     for (size_t i = 0; i < self->header_count; i++)
@@ -110,8 +125,9 @@ static void guard_table(const object *self, int64_t tag, int64_t size_tag, uint6
         const char *name = names + symbol->st_name;
         bool is_import =
             symbol->st_shndx == SHN_UNDEF && ELF64_ST_TYPE(symbol->st_info) == STT_FUNC;
-        if (is_import && needs_device(name) && !ul_guard_own(name))
-            rebind(self, self->base + table[i].r_offset, ul_news_refusal(name));
+        void *replacement = is_import ? replacement_for(name) : NULL;
+        if (replacement)
+            rebind(self, self->base + table[i].r_offset, replacement);
     }
 }
 

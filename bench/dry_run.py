@@ -1,0 +1,49 @@
+"""Dry runs beside the peaks that were measured on real GPUs, and what large ones cost."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from bench.measure import Programs, print_head, print_row
+
+SCRIPTS = Path(__file__).parent / "scripts"
+
+# docs/dry-run.md has the sources.
+PUBLISHED = {
+    "h100": {
+        "cross_entropy": [1_048_585_216, 1_050_673_152],
+        "linear": [4_436_169_216, 4_439_670_784],
+        "adam": [80_436_224, 96_242_688, 105_991_680],
+    },
+    "a10g": {"attention": [3_249_144_832, 3_781_165_056], "smallest": [8_519_680]},
+}
+
+
+def published_cases(ullage: str, gpu: str, names: list[str]) -> dict[str, list[int]]:
+    script = [sys.executable, str(SCRIPTS / "published.py"), *names]
+    command = [ullage, "dry-run", "--gpu", gpu, "--steps", "all", "--", *script]
+    lines = map(str.split, subprocess.check_output(command, text=True).splitlines()[: len(names)])
+    return {name: list(map(int, figures)) for name, *figures in lines}
+
+
+def accuracy(programs: Programs) -> None:
+    print_head("Dry runs and real GPUs", "Job", "Published", "Dry run", "Difference")
+    for gpu, cases in PUBLISHED.items():
+        for name, figures in published_cases(programs.ullage, gpu, list(cases)).items():
+            for real, dry in zip(cases[name], figures, strict=True):
+                print_row(name, f"{real:,}", f"{dry:,}", f"{dry / real - 1:+.2%}")
+
+
+def cost(programs: Programs) -> None:
+    print_head("Large dry runs", "Job", "Steps", "Needs, GiB", "CPU seconds", "Host memory, GiB")
+    for job, gpus in ("7b", 1), ("70b --parallel fsdp1", 64), ("70b --parallel fsdp2", 64):
+        command = [programs.ullage, "dry-run", "--json", "--gpu", "h100", "--gpus", str(gpus)]
+        command += ["--", sys.executable, str(SCRIPTS / "llama.py"), *job.split()]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+            assert process.stdout
+            result = json.load(process.stdout)
+            used = os.wait4(process.pid, 0)[2]
+        figures = result["needed_bytes"] / 2**30, used.ru_utime + used.ru_stime
+        print_row(job, result["steps"], *(f"{x:.1f}" for x in (*figures, used.ru_maxrss / 2**20)))

@@ -1,0 +1,237 @@
+#include "device/cuda/api.h"
+#include "dryrun/standin.h"
+
+static int rings;
+
+static int count_ring(void *function, void *argument)
+{
+    return rings++;
+}
+
+static uint64_t available(void)
+{
+    size_t bytes, total;
+    DO(cudaMemGetInfo, &bytes, &total);
+    assert_int_equal(total, CONTEXT + ROOM);
+    return bytes;
+}
+
+static void a_full_device_refuses_once_and_then_grows(void **state)
+{
+    ((void (*)(void *, void *))entry("ul_dryrun_listen"))((void *)count_ring, NULL);
+    DO(cudaSetDevice, 1);
+    char *first = device_memory(ROOM - 3 * UL_MIB), *second;
+    assert_int_equal(available(), 2 * UL_MIB);
+    assert_int_equal(CALL(cudaMalloc, &second, 10 * UL_MIB), UL_CUDA_OUT_OF_MEMORY);
+    assert_int_equal(CALL(cudaPeekAtLastError, 0), UL_CUDA_OUT_OF_MEMORY);
+    assert_int_equal(CALL(cudaGetLastError, 0), UL_CUDA_OUT_OF_MEMORY);
+    DO(cudaGetLastError, 0);
+
+    /* A flush that makes room is no failure. */
+    DO(cudaFree, first);
+    second = device_memory(10 * UL_MIB);
+    assert_true(is_described("device 1 738197504 843055104 0\n") && !rings);
+
+    assert_int_equal(CALL(cudaMalloc, &first, ROOM), UL_CUDA_OUT_OF_MEMORY);
+    assert_true(device_memory(ROOM) < second);
+    assert_true(is_described("device 1 738197504 853540864 104857600\n") && rings == 1);
+    assert_int_equal(available(), 0);
+    assert_int_equal(CALL(cudaFree, second + 1), UL_CUDA_INVALID_VALUE);
+    assert_int_equal(CALL(cudaSetDevice, 4), UL_CUDA_INVALID_DEVICE);
+    DO(cudaSetDevice, 0);
+}
+
+static void pages_fail_as_one_request(void **state)
+{
+    ul_cu_allocation kind = {.device = 2};
+    uint64_t pages[3], range;
+    DO(cuMemAddressReserve, &range, UL_TIB, (size_t)0, (size_t)0, (size_t)0);
+    for (int attempt = 0; attempt < 2; attempt++) {
+        DO(cuMemCreate, &pages[0], 40 * UL_MIB, &kind, (size_t)0);
+        DO(cuMemCreate, &pages[1], 40 * UL_MIB, &kind, (size_t)0);
+        assert_int_equal(CALL(cuMemCreate, &pages[2], 40 * UL_MIB, &kind, (size_t)0),
+                         attempt ? 0 : UL_CUDA_OUT_OF_MEMORY);
+        DO(cuMemRelease, pages[0]);
+        DO(cuMemRelease, pages[1]);
+    }
+    DO(cuMemSetAccess, range, 120 * UL_MIB, NULL, (size_t)0);
+    DO(cuMemAddressFree, range, UL_TIB);
+    assert_true(is_described("device 2 738197504 864026624 125829120\n"));
+    assert_int_equal(CALL(cuMemCreate, pages, UL_MIB, &kind, (size_t)0), UL_CUDA_INVALID_VALUE);
+}
+
+static void copies_are_true_until_a_kernel_runs(void **state)
+{
+    char *memory = device_memory(8 * UL_MIB), text[8];
+    DO(cudaMemcpy, memory, "abcdefg", sizeof text);
+    DO(cudaMemset, memory + 2, '-', (size_t)2);
+    DO(cudaMemcpyPeerAsync, memory + 100, 0, memory + 1, 0, sizeof text);
+    DO(cudaMemcpyAsync, text, memory + 100, sizeof text);
+    assert_string_equal(text, "b--efg");
+    DO(cudaMemcpy2DAsync, text, (size_t)1, memory, (size_t)4, (size_t)1, (size_t)2);
+    assert_string_equal(text, "ae-efg");
+    DO(cudaLaunchKernel, NULL);
+    DO(cudaMemcpy, text, memory, sizeof text);
+    assert_memory_equal(text, (char[8]){0}, sizeof text);
+
+    size_t size = 3 * UL_MIB;
+    char *large = memset(test_malloc(size + 2), 1, size + 2);
+    DO(cudaMemcpy, large + 1, memory, size);
+    assert_true(large[0] && large[size + 1] && !memchr(large + 1, 1, size));
+    test_free(large);
+    DO(cudaFree, memory);
+}
+
+static void pointers_are_told_apart(void **state)
+{
+    char *pinned, *memory = device_memory(1), plain;
+    ul_cuda_pointer facts;
+    void *same;
+    DO(cudaMallocHost, &pinned, (size_t)100);
+    DO(cudaMemset, pinned, 7, (size_t)100);
+    DO(cudaPointerGetAttributes, &facts, pinned + 99);
+    assert_true(facts.type == UL_CUDA_HOST_MEMORY && pinned[99] == 7);
+    DO(cuPointerGetAttribute, &same, 3, memory);
+    assert_ptr_equal(same, memory);
+    assert_int_equal(CALL(cuPointerGetAttribute, &same, 3, &plain), UL_CUDA_INVALID_VALUE);
+    DO(cudaHostRegister, &plain, (size_t)1, 0);
+    DO(cuPointerGetAttribute, &facts.type, 2, &plain);
+    assert_int_equal(facts.type, UL_CUDA_HOST_MEMORY);
+    DO(cudaHostUnregister, &plain);
+    DO(cudaFreeHost, pinned);
+    DO(cudaPointerGetAttributes, &facts, pinned);
+    assert_int_equal(facts.type, 0);
+    DO(cudaGetSymbolAddress, &same, NULL);
+    DO(cudaPointerGetAttributes, &facts, same);
+    assert_int_equal(facts.type, UL_CUDA_DEVICE_MEMORY);
+    DO(cudaFree, memory);
+}
+
+#define SAME_EVERY_WAY(field, attribute, type, in_12, in_13)                                       \
+    DO(cudaDeviceGetAttribute, &value, attribute, 0);                                              \
+    assert_true(!memcmp(old + (in_12), &value, sizeof value) &&                                    \
+                (!(in_13) || !memcmp(new + (in_13), &value, sizeof value)));
+
+static void it_answers_as_the_gpu_in_both_layouts(void **state) // NOLINT(readability-function-size)
+{
+    char old[UL_CUDA_PROPERTIES_SIZE_12], new[UL_CUDA_PROPERTIES_SIZE_13];
+    int value;
+    ul_cuda_function function;
+    DO(cudaGetDeviceProperties_v2, old, 0);
+    DO(cudaGetDeviceProperties, new, 0);
+    assert_string_equal(new, "NVIDIA H100 80GB HBM3");
+    UL_CUDA_PROPERTIES(SAME_EVERY_WAY)
+    DO(cudaDeviceGetAttribute, &value, 97, 0);
+    assert_int_equal(value, 232448);
+    DO(cudaFuncGetAttributes, &function, NULL);
+    assert_int_equal(function.ptx_version, 90);
+    DO(cuOccupancyMaxActiveBlocksPerMultiprocessor, &value, NULL, 256, (size_t)0);
+    assert_int_equal(value, 8);
+    DO(cuOccupancyMaxActiveBlocksPerMultiprocessor, &value, NULL, 256, 100 * UL_KIB);
+    assert_int_equal(value, 2);
+    DO(cuFuncGetAttribute, &value, 0, NULL);
+    assert_int_equal(value, function.max_threads);
+    assert_int_equal(CALL(cudaGetDeviceProperties, new, 4), UL_CUDA_INVALID_DEVICE);
+}
+
+static void a_script_has_the_gpus_that_it_names(void **state)
+{
+    int visible, installed;
+    setenv("CUDA_VISIBLE_DEVICES", "6,2", 1);
+    DO(cudaGetDeviceCount, &visible);
+    DO(nvmlDeviceGetCount_v2, &installed);
+    unsetenv("CUDA_VISIBLE_DEVICES");
+    assert_true(visible == 2 && installed == 7);
+}
+
+static int is_capturing(void *stream)
+{
+    int status;
+    uint64_t id;
+    size_t count = 1;
+    void *graph, *nodes;
+    DO(cudaStreamGetCaptureInfo_v2, stream, &status, &id, &graph, &nodes, &count);
+    assert_true(status == (id != 0) && !count);
+    return status;
+}
+
+static void a_capture_spreads_by_events(void **state)
+{
+    void *first, *second, *event, *graph;
+    DO(cudaStreamCreate, &first);
+    DO(cudaStreamCreate, &second);
+    DO(cudaEventCreate, &event);
+    DO(cudaStreamBeginCapture, first, 0);
+    assert_true(is_capturing(first) && !is_capturing(second));
+    DO(cudaEventRecord, event, first);
+    DO(cudaStreamWaitEvent, second, event, 0);
+    assert_true(is_capturing(second) && !is_capturing(NULL));
+    assert_int_equal(CALL(cudaStreamBeginCapture, second, 0), UL_CUDA_ILLEGAL_STATE);
+    DO(cudaStreamEndCapture, first, &graph);
+    assert_false(is_capturing(first) || is_capturing(second));
+    assert_int_equal(CALL(cudaStreamEndCapture, first, &graph), UL_CUDA_ILLEGAL_STATE);
+}
+
+static void note_call(void *called)
+{
+    *(bool *)called = true;
+}
+
+static void ullages_own_allocator_runs_on_it(void **state)
+{
+    ul_device *device = device_named("cuda:3");
+    ul_allocator *allocator;
+    void *block;
+    uint64_t bytes, total;
+    bool called = false;
+    OK(ul_allocator_create(device, UL_POLICY_TIGHT, "", &allocator));
+    OK(ul_alloc(allocator, 60 * UL_MIB, NULL, &block));
+    OK(ul_stream_launch(device, NULL, note_call, &called));
+    OK(ul_device_memory_info(device, &bytes, &total));
+    assert_true(called && bytes <= 40 * UL_MIB);
+    OK(ul_free(allocator, block, NULL));
+    ul_allocator_destroy(allocator);
+    OK(ul_device_memory_info(device, &bytes, &total));
+    assert_int_equal(bytes, ROOM);
+}
+
+static void what_it_lacks_is_refused_by_name(void **state)
+{
+    void *caller = dlopen(BUILD_FOLDER "/tests/libdryrun_caller.so", RTLD_NOW), *function;
+    assert_non_null(caller);
+    CALL(__cudaRegisterFatBinary, NULL);
+    assert_false(is_described("refused"));
+    int results[4], status;
+    ((void (*)(int *))dlsym(caller, "call_each"))(results);
+    assert_memory_equal(results, ((int[]){UL_CUDA_NOT_SUPPORTED, 2, UL_CUPTI_NOT_INITIALIZED, 0}),
+                        sizeof results);
+    assert_true(is_described("refused cusolverDnCreate\n"));
+
+    DO(cudaGetDriverEntryPoint, "cuMemAlloc", &function, (size_t)0, &status);
+    assert_ptr_equal(function, entry("cuMemAlloc_v2"));
+    DO(cudaGetDriverEntryPoint, "cuMulticastCreate", &function, (size_t)0, &status);
+    assert_int_equal(((int (*)(void))function)(), UL_CUDA_NOT_SUPPORTED);
+    DO(cuGetProcAddress_v2, "malloc", &function, 13000, (size_t)0, &status);
+    assert_true(!function && status);
+    assert_int_equal(CALL(cuGetExportTable, &function), UL_CUDA_NOT_SUPPORTED);
+    assert_true(is_described("bypassed test_dry_runtime\n"));
+    const char *text;
+    DO(cuGetErrorString, 12345, &text);
+    assert_string_equal(text, "not supported in a dry run");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_full_device_refuses_once_and_then_grows),
+        cmocka_unit_test(pages_fail_as_one_request),
+        cmocka_unit_test(copies_are_true_until_a_kernel_runs),
+        cmocka_unit_test(pointers_are_told_apart),
+        cmocka_unit_test(it_answers_as_the_gpu_in_both_layouts),
+        cmocka_unit_test(a_script_has_the_gpus_that_it_names),
+        cmocka_unit_test(a_capture_spreads_by_events),
+        cmocka_unit_test(ullages_own_allocator_runs_on_it),
+        cmocka_unit_test(what_it_lacks_is_refused_by_name),
+    };
+    return cmocka_run_group_tests(tests, load, NULL);
+}

@@ -1,0 +1,96 @@
+"""The real PyTorch's memory on the stand-in."""
+
+import os
+import pickle
+
+import pytest
+
+from bench.dry_run import PUBLISHED, published_cases
+from dry_runs import command_for, dry_run
+from helpers import BUILD, MIB, replay, ullage
+
+# The second block leaves a gap that the third cannot use, and the cache has to be flushed.
+FRAGMENTING = """
+    import torch
+    take = lambda mib: torch.empty(mib << 20, dtype=torch.uint8, device="cuda")
+    take(300), take(700)
+    torch.cuda.reset_peak_memory_stats()
+    torch.cuda.reset_accumulated_memory_stats()
+    kept = take(200)
+    more = take(800)
+    del more
+    torch.cuda.reset_peak_memory_stats()
+    print("reached the end")
+"""
+
+
+@pytest.mark.parametrize("gpu", PUBLISHED)
+def test_peaks_are_those_of_real_gpus(gpu):
+    """PyTorch 2.10 keeps a cuBLASLt workspace that the releases which were measured gave back."""
+    for name, figures in published_cases(BUILD / "ullage", gpu, list(PUBLISHED[gpu])).items():
+        kept = MIB if name in ("adam", "smallest") else 0
+        assert figures == [real + kept for real in PUBLISHED[gpu][name]], name
+
+
+def test_it_runs_on_past_a_failure_and_its_need_is_exact(tmp_path):
+    result = dry_run(FRAGMENTING, "--capacity", "1G", "--record", tmp_path / "history")
+    assert result["verdict"] == "does not fit" and "reached the end" in result["output"]
+    assert result["failure"] == {"requested_bytes": 700 * MIB, "step": None, "place": "<string>:4"}
+    assert result["stats"]["allocated_bytes.all.peak"] == 1000 * MIB
+    assert result["stats"]["allocation.all.allocated"] == 4
+    assert result["needed_bytes"] == (300 + 800 + 512) * MIB
+    (events,) = pickle.loads((tmp_path / "history").read_bytes())["device_traces"]
+    assert [frame["filename"] for frame in events[0]["frames"]] == ["<string>"] * 2
+    assert replay(tmp_path / "history")["recorded"]["peak_requested_bytes"] == 1000 * MIB
+
+    enough = dry_run(FRAGMENTING, "--raise-oom", "--capacity", result["needed_bytes"])
+    assert enough["fits"] and enough["verdict"] == "too close to call"
+    short = dry_run(FRAGMENTING, "--raise-oom", "--capacity", result["needed_bytes"] - 2 * MIB)
+    assert not short["fits"] and "torch.OutOfMemoryError" in short["output"]
+
+
+def test_expandable_segments_run_on_too():
+    env = {**os.environ, "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+    result = dry_run(FRAGMENTING, "--capacity", "1G", env=env)
+    assert not result["fits"] and "reached the end" in result["output"]
+    assert result["needed_bytes"] == (1000 + 512) * MIB
+
+
+def test_libraries_graphs_and_several_devices():
+    script = """
+        import torch, torch.nn as nn
+        def train(model, *shape):
+            y = model.cuda()(torch.randn(shape, device="cuda"))
+            (y[0] if isinstance(y, tuple) else y).sum().backward()
+        train(nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8)), 4, 3, 64, 64)
+        lstm = nn.LSTM(8, 16, 2, bidirectional=True, proj_size=4)
+        for model in lstm, nn.GRU(8, 16, 2, dropout=0.1):
+            train(model, 5, 2, 8)
+            assert len({p.untyped_storage().data_ptr() for p in model.parameters()}) == 1
+        torch.fft.rfft(torch.randn(64, device="cuda"))
+        q = torch.randn(2, 8, 256, 64, device="cuda", dtype=torch.half, requires_grad=True)
+        print(torch.nn.functional.scaled_dot_product_attention(q, q, q).grad_fn.name())
+        with torch.cuda.graph(torch.cuda.CUDAGraph()) as graph:
+            y = q + 1
+        assert any(any(s["segment_pool_id"]) for s in torch.cuda.memory_snapshot())
+        with torch.profiler.profile():
+            q.to("cuda:2")
+        print(torch.cuda.device_count(), torch.cuda.get_device_capability(2))
+    """
+    result = dry_run(script, "--gpu", "t4", "--gpus", 3, "--one-process")
+    assert "EfficientAttention" in result["output"] and "3 (7, 5)" in result["output"]
+    assert set(result["estimates"]) == {"context", "cudnn", "rnn", "cufft"}
+    assert [device["device"] for device in result["devices"]] == [0, 2]
+
+
+def test_a_library_with_no_stand_in_is_refused_even_if_the_script_catches_the_error():
+    script = """
+        import torch
+        try:
+            torch.linalg.qr(torch.randn(64, 64, device="cuda"))
+        except RuntimeError:
+            pass
+    """
+    done = ullage("dry-run", "--gpu", "h100", "--", *command_for(script))
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "<string>:4 calls cusolverDnCreate, a part of cuSOLVER" in done.stderr

@@ -1,0 +1,81 @@
+"""Where a run stops, and ranks."""
+
+import sys
+
+from bench.dry_run import SCRIPTS
+from dry_runs import dry_run, dry_run_command
+from helpers import MIB
+
+
+def test_an_endless_loop_stops_with_its_workers_and_two_optimisers_share_a_step():
+    script = """
+        import torch
+        models = [torch.nn.Linear(64, 64).cuda() for _ in range(2)]
+        optimisers = [torch.optim.SGD(model.parameters()) for model in models]
+        loader = torch.utils.data.DataLoader(torch.ones(999, 64), 9, num_workers=1, pin_memory=True)
+        kept = []
+        try:
+            while True:
+                for batch in loader:
+                    for model, optimiser in zip(models, optimisers):
+                        model(batch.cuda()).sum().backward()
+                        optimiser.step()
+                    kept.append(torch.empty(25, device="cuda"))
+        finally:
+            print("saved a checkpoint")
+    """
+    result = dry_run(script)
+    assert result["ending"] == "repeated" and "saved" not in result["output"]
+    assert "Each step leaves 100 more bytes" in result["warnings"][-1]["message"]
+
+
+def test_without_an_optimiser_passes_are_steps():
+    script = """
+        import itertools, torch
+        model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU()).cuda()
+        for step in itertools.count(1):
+            model(torch.ones(8, device="cuda"))
+            print(step)
+    """
+    result = dry_run(script, "--steps", 3)
+    assert (result["ending"], result["output"]) == ("steps", "1\n2\n3\n")
+
+
+def test_a_rank_of_ddp_and_of_each_fsdp_holds_its_share():
+    script = f"""
+        import gc, runpy, torch, torch.distributed as dist, torch.multiprocessing as mp
+        build = runpy.run_path({str(SCRIPTS / "llama.py")!r})["build"]
+        def work(rank, size):
+            dist.init_process_group("nccl", "tcp://127.0.0.1:1", rank=rank, world_size=size,
+                                    device_id=torch.device("cuda", rank))
+            for parallel in None, "ddp", "fsdp1", "fsdp2":
+                gc.collect()
+                torch._C._cuda_clearCublasWorkspaces()
+                before = torch.cuda.memory_allocated()
+                model = build("tiny", parallel)
+                for _ in range(3):
+                    model(torch.ones(1, 16, dtype=torch.long, device="cuda")).backward()
+                torch._C._cuda_clearCublasWorkspaces()
+                print("held", torch.cuda.memory_allocated() - before)
+                del model
+            dist.barrier()
+            names, half = [None] * size, dist.new_group(range(size // 2), backend="gloo")
+            dist.all_gather_object(names, "a")
+            dist.all_reduce(torch.ones(1), group=half)
+            assert names == ["a"] * size and dist.get_backend(half) == "gloo"
+            dist.destroy_process_group()
+        mp.spawn(work, [torch.cuda.device_count() * 2], nprocs=8)
+    """
+    result = dry_run(script, "--gpus", 8)
+    lines = [line.split() for line in result["output"].splitlines() if line.startswith("held")]
+    alone, ddp, fsdp1, fsdp2 = (int(size) for _, size in lines)
+    assert result["world_size"] == 16 and "nccl" in result["estimates"]
+    assert abs(ddp - alone * 3 / 2) < 8 * MIB  # Its buckets are a second copy of the gradients.
+    assert abs(fsdp1 - alone / 16) < 2 * MIB and abs(fsdp2 - alone / 16) < 2 * MIB
+
+
+def test_torchrun_starts_one_rank_of_many_machines():
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nnodes=128", "--nproc-per-node=8"]
+    script = [SCRIPTS / "llama.py", "tiny", "--parallel", "ddp", "--length", 64]
+    result = dry_run_command([*launcher, *script], "--steps", 3)
+    assert (result["world_size"], result["steps"], result["fits"]) == (1024, 3, True)

@@ -1,0 +1,72 @@
+"""A dry run beside the real run of the same script, on this machine's GPU."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import unittest
+
+import torch
+
+from bench.dry_run import PUBLISHED, SCRIPTS, published_cases
+
+ULLAGE = os.path.join(os.environ.get("ULLAGE_BUILD", "build"), "gpu/ullage")
+MEASURED = """
+import runpy, sys, torch
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+free, total = torch.cuda.mem_get_info()
+outside = total - free - torch.cuda.memory_reserved()
+print(torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved(), outside, total)
+"""
+
+
+def output_of(*command):
+    return subprocess.check_output(list(map(str, command)), text=True)
+
+
+def gpu_here():
+    """Its name for --gpu, or None if the table lacks it."""
+    if not torch.cuda.device_count():
+        return None
+    names = re.findall(r"[\w-]+", output_of(ULLAGE, "dry-run", "--help").partition("GPUs:")[2])
+    model = output_of(sys.executable, "-c", "import torch; print(torch.cuda.get_device_name())")
+    words = re.findall(r"\w+", model.lower())
+    words += [f"rtx{word}" for word in words]
+    return max(
+        (name for name in names if set(name.split("-")) <= set(words)), key=len, default=None
+    )
+
+
+GPU = gpu_here()
+
+
+class DryRun(unittest.TestCase):
+    def assert_close(self, dry, real):
+        self.assertLessEqual(abs(dry - real), real / 1000, f"dry run {dry:,}, real {real:,}")
+
+    def test_the_published_jobs(self):
+        names = [name for cases in PUBLISHED.values() for name in cases]
+        dry = published_cases(ULLAGE, GPU, names)
+        for line in output_of(sys.executable, SCRIPTS / "published.py", *names).splitlines():
+            name, *figures = line.split()
+            for ours, real in zip(dry[name], map(int, figures), strict=True):
+                with self.subTest(name):
+                    self.assert_close(ours, real)
+
+    def test_training_and_the_estimate_of_the_context(self):
+        """Nothing else may be using the GPU."""
+        script = [SCRIPTS / "llama.py", "tiny", "--steps", 5, "--length", 1024]
+        real = output_of(sys.executable, "-c", MEASURED, *script)
+        allocated, reserved, outside, total = map(int, real.split())
+        options = "--json", "--gpu", GPU, "--capacity", total
+        dry = json.loads(output_of(ULLAGE, "dry-run", *options, "--", sys.executable, *script))
+        if "cudnn" not in dry["estimates"]:
+            self.assert_close(dry["peak_allocated_bytes"], allocated)
+            self.assert_close(dry["peak_reserved_bytes"], reserved)
+        self.assertAlmostEqual(dry["peak_reserved_bytes"] / reserved, 1, delta=0.05)
+        context = dry["estimates"]["context"]
+        self.assertTrue(
+            context["low_bytes"] <= outside <= context["high_bytes"], (context, outside)
+        )
