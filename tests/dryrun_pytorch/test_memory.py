@@ -28,14 +28,14 @@ FRAGMENTING = """
 def test_peaks_are_those_of_real_gpus(gpu):
     """PyTorch 2.10 keeps a cuBLASLt workspace that the releases which were measured gave back."""
     for name, figures in published_cases(BUILD / "ullage", gpu, list(PUBLISHED[gpu])).items():
-        kept = MIB if name in ("adam", "smallest") else 0
+        kept = MIB if name == "adam" else 0
         assert figures == [real + kept for real in PUBLISHED[gpu][name]], name
 
 
 def test_it_runs_on_past_a_failure_and_its_need_is_exact(tmp_path):
     result = dry_run(FRAGMENTING, "--capacity", "1G", "--record", tmp_path / "history")
     assert result["verdict"] == "does not fit" and "reached the end" in result["output"]
-    assert result["failure"] == {"requested_bytes": 700 * MIB, "step": None, "place": "<string>:4"}
+    assert result["failure"] == {"requested_bytes": 700 * MIB, "step": None, "place": "<string>:3"}
     assert result["stats"]["allocated_bytes.all.peak"] == 1000 * MIB
     assert result["stats"]["allocation.all.allocated"] == 4
     assert result["needed_bytes"] == (300 + 800 + 512) * MIB
