@@ -6,6 +6,12 @@
 #include "explain/replay.h"
 #include "ullage/backend.h"
 
+const char CLI_HOW_TO_RECORD[] =
+    "To record a history, run this in the job:\n"
+    "    torch.cuda.memory._record_memory_history()      # before the model is built\n"
+    "    ...\n"
+    "    torch.cuda.memory._dump_snapshot(\"job.pickle\")  # at the end, or where it fails\n";
+
 ul_status cli_check_option(int option, char **argv)
 {
     if (option == ':')
@@ -26,5 +32,22 @@ ul_status cli_read_capacity(const char *text, uint64_t *out)
         return ul_fail(UL_ERR_INVALID_ARGUMENT,
                        "'%s' is %s, but a capacity is from 2 MiB to 16 TiB; write it like 24GiB",
                        text, ul_size_text(*out).text);
+    return UL_OK;
+}
+
+ul_status cli_read_device(const char *text, uint32_t *out)
+{
+    size_t digits = strspn(text, "0123456789");
+    if (!digits || digits > 9 || text[digits])
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%s' is not a device's number", text);
+    *out = (uint32_t)strtoul(text, NULL, 10);
+    return UL_OK;
+}
+
+ul_status cli_read_budget(const char *text, uint64_t *out)
+{
+    UL_TRY(ul_size_parse(text, out));
+    if (!*out || *out > UL_UNBOUNDED_CAPACITY)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%s' is not from 1 byte to 16 TiB", text);
     return UL_OK;
 }

@@ -26,12 +26,6 @@ static const char HELP[] =
     "  ullage replay job.pickle\n"
     "  ullage replay job.pickle --policy torch --conf expandable_segments:True --capacity 23GiB\n";
 
-static const char HOW_TO_RECORD[] =
-    "To record a history, run this in the job:\n"
-    "    torch.cuda.memory._record_memory_history()      # before the model is built\n"
-    "    ...\n"
-    "    torch.cuda.memory._dump_snapshot(\"job.pickle\")  # at the end, or where it fails\n";
-
 typedef struct request {
     const char *path;
     const char *conf; /* NULL for the recorded settings. */
@@ -39,15 +33,6 @@ typedef struct request {
     uint32_t device;
     bool one_policy, json, help;
 } request;
-
-static ul_status read_device(const char *text, uint32_t *out)
-{
-    size_t digits = strspn(text, "0123456789");
-    if (!digits || digits > 9 || text[digits])
-        return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%s' is not a device's number", text);
-    *out = (uint32_t)strtoul(text, NULL, 10);
-    return UL_OK;
-}
 
 static ul_status read_value(request *self, int option, const char *value)
 {
@@ -62,7 +47,7 @@ static ul_status read_value(request *self, int option, const char *value)
     case 'c':
         return cli_read_capacity(value, &self->options.capacity);
     default:
-        return read_device(value, &self->device);
+        return cli_read_device(value, &self->device);
     }
 }
 
@@ -142,7 +127,7 @@ int cli_replay(int argc, char **argv)
     int result = status == UL_OK ? replay_and_print(&self, &timeline)
                                  : cli_complain("%s %s", name_of(&self), ul_last_error());
     if (status == UL_ERR_FORMAT)
-        fputs(HOW_TO_RECORD, stderr);
+        fputs(CLI_HOW_TO_RECORD, stderr);
     ul_timeline_clear(&timeline);
     ul_snapshot_clear(&snapshot);
     return result;
