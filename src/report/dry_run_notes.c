@@ -12,29 +12,29 @@ static void note_ending(const ul_dry_result *result, ul_listener listener)
     const ul_dry_process *process = result->process;
     const char *const units[2][2] = {{"steps", "step"}, {"forward passes", "forward pass"}};
     if (REASONS[process->ending])
-        ul_say(listener,
-               "Stopped after %s %s, %s. What the script does later, such as an evaluation or a "
-               "longer batch, is not counted: --steps all runs it to its end.",
-               ul_count_text(process->steps).text,
-               units[process->steps_are_passes][process->steps == 1], REASONS[process->ending]);
+        ul_tell(listener,
+                "Stopped after %s %s, %s. What the script does later, such as an evaluation or a "
+                "longer batch, is not counted: --steps all runs it to its end.",
+                ul_count_text(process->steps).text,
+                units[process->steps_are_passes][process->steps == 1], REASONS[process->ending]);
     else if (result->is_at_least)
-        ul_say(listener, "The command failed before its end, so it may need more.");
+        ul_tell(listener, "The command failed before its end, so it may need more.");
     if (process->ending == UL_DRY_ASKED && process->steps == 1 && !process->steps_are_passes)
-        ul_say(listener, "The second step often needs more than the first, at whose end the "
-                         "optimiser makes its state.");
+        ul_tell(listener, "The second step often needs more than the first, at whose end the "
+                          "optimiser makes its state.");
 }
 
 static void note_ranks(const ul_dry_result *result, ul_listener listener)
 {
     if (result->process->world_size > 1)
-        ul_say(listener,
-               "This is rank 0 of %s. The others were not started, and are taken to be like it.",
-               ul_count_text(result->process->world_size).text);
+        ul_tell(listener,
+                "This is rank 0 of %s. The others were not started, and are taken to be like it.",
+                ul_count_text(result->process->world_size).text);
     else if (result->options.gpus > 1 && result->devices.count == 1)
-        ul_say(listener, "The script joined no process group and used one GPU, so the others take "
-                         "none of its memory.");
+        ul_tell(listener, "The script joined no process group and used one GPU, so the others take "
+                          "none of its memory.");
     if (result->processes.count > 1)
-        ul_say(
+        ul_tell(
             listener,
             "%zu processes used a GPU, and each is judged as if it had one to itself. If they run "
             "at the same time on the same one, add up their needs.",
@@ -44,14 +44,14 @@ static void note_ranks(const ul_dry_result *result, ul_listener listener)
 static void note_allocator(const ul_dry_device *device, bool failed, ul_listener listener)
 {
     if (device->fits && device->stats.num_ooms)
-        ul_say(listener, "The script caught an out-of-memory error and went on (%s in all).",
-               ul_count_text((uint64_t)device->stats.num_ooms).text);
+        ul_tell(listener, "The script caught an out-of-memory error and went on (%s in all).",
+                ul_count_text((uint64_t)device->stats.num_ooms).text);
     else if (device->fits && device->stats.num_alloc_retries)
-        ul_say(listener,
-               "PyTorch had to flush its cache to make room (%s in all), which costs time.",
-               ul_count_text((uint64_t)device->stats.num_alloc_retries).text);
+        ul_tell(listener,
+                "PyTorch had to flush its cache to make room (%s in all), which costs time.",
+                ul_count_text((uint64_t)device->stats.num_alloc_retries).text);
     if (!device->needed_is_exact && !failed)
-        ul_say(listener, "The need is what this run held at its peak. A smaller GPU may do.");
+        ul_tell(listener, "The need is what this run held at its peak. A smaller GPU may do.");
 }
 
 void ul_dry_notes(const ul_dry_result *result, ul_listener listener)

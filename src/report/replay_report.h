@@ -22,7 +22,7 @@ typedef struct ul_listener {
     void *context;
 } ul_listener;
 
-void ul_say(ul_listener listener, const char *format, ...) UL_PRINTF(2, 3);
+void ul_tell(ul_listener listener, const char *format, ...) UL_PRINTF(2, 3);
 
 void ul_replay_notes(const ul_replay_report *report, ul_listener listener);
 
