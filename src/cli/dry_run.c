@@ -26,6 +26,7 @@ static const char HELP[] =
     "  --search NAME=LOW..HIGH  find the largest value of {NAME} in the command that fits\n"
     "  --raise-oom              let the script have the out-of-memory error (default: run on)\n"
     "  --record FILE            save the history, with stacks, as a PyTorch snapshot\n"
+    "  --html FILE              also write the page of `ullage explain`: who holds the memory\n"
     "  --json                   print JSON; the script's output goes to standard error\n"
     "\n"
     "Exit status: 0 it fits, 1 it does not, 2 bad usage, or no verdict.\n"
@@ -37,8 +38,8 @@ static const char HELP[] =
 
 typedef struct request {
     ul_dry_options options;
-    ul_dry_search search; /* Without a name if there is none. */
-    const char *record;
+    ul_dry_search search;      /* Without a name if there is none. */
+    const char *record, *html; /* Paths, or NULL. */
     char **command;
     bool json, help;
 } request;
@@ -86,7 +87,7 @@ static ul_status read_value(request *self, int option, const char *value)
     case 'S':
         return ul_dry_search_parse(value, &self->search);
     default:
-        self->record = value;
+        *(option == 'r' ? &self->record : &self->html) = value;
         options->stacks = true;
         return check_output(value);
     }
@@ -115,17 +116,13 @@ static ul_status complete(request *self)
 
 static ul_status read_arguments(request *self, int argc, char **argv)
 {
-    static const struct option OPTIONS[] = {{"gpu", required_argument, NULL, 'g'},
-                                            {"capacity", required_argument, NULL, 'c'},
-                                            {"gpus", required_argument, NULL, 'n'},
-                                            {"steps", required_argument, NULL, 's'},
-                                            {"search", required_argument, NULL, 'S'},
-                                            {"record", required_argument, NULL, 'r'},
-                                            {"one-process", no_argument, NULL, 'o'},
-                                            {"raise-oom", no_argument, NULL, 'R'},
-                                            {"json", no_argument, NULL, 'j'},
-                                            {"help", no_argument, NULL, 'h'},
-                                            {0}};
+    static const struct option OPTIONS[] = {
+        {"gpu", required_argument, NULL, 'g'},    {"capacity", required_argument, NULL, 'c'},
+        {"gpus", required_argument, NULL, 'n'},   {"steps", required_argument, NULL, 's'},
+        {"search", required_argument, NULL, 'S'}, {"record", required_argument, NULL, 'r'},
+        {"html", required_argument, NULL, 'H'},   {"one-process", no_argument, NULL, 'o'},
+        {"raise-oom", no_argument, NULL, 'R'},    {"json", no_argument, NULL, 'j'},
+        {"help", no_argument, NULL, 'h'},         {0}};
     for (int option, index = 0; (option = getopt_long(argc, argv, "+:h", OPTIONS, &index)) != -1;) {
         UL_TRY(cli_check_option(option, argv));
         self->help |= option == 'h';
@@ -152,6 +149,8 @@ static int print_and_save(const request *self, const ul_dry_result *result)
     (self->json ? ul_dry_write_json : ul_dry_write_text)(&report, stdout);
     if (self->record && ul_dry_save_history(result, self->record) != UL_OK)
         return cli_complain("--record: %s", ul_last_error());
+    if (self->html && ul_dry_save_html(result, self->html) != UL_OK)
+        return cli_complain("--html: %s", ul_last_error());
     return result->device->fits ? EXIT_FINE : EXIT_VERDICT_NO;
 }
 

@@ -13,6 +13,16 @@ typedef struct ul_dry_report {
 void ul_dry_write_text(const ul_dry_report *report, FILE *file);
 void ul_dry_write_json(const ul_dry_report *report, FILE *file);
 
+/* The file is whole or absent. */
+ul_status ul_dry_save_html(const ul_dry_result *result, const char *path);
+
+typedef struct ul_dry_sentence {
+    char text[160];
+} ul_dry_sentence;
+
+ul_dry_sentence ul_dry_headline(const ul_dry_result *result);
+void ul_dry_warnings(const ul_dry_result *result, ul_listener listener);
+
 /* One line. */
 void ul_dry_write_trial(const ul_dry_search *search, const ul_dry_trial *trial, FILE *file);
 

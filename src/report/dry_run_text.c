@@ -25,29 +25,28 @@ static void put_row(FILE *file, const char *label, uint64_t bytes, const char *r
             remark);
 }
 
-/* Wraps text that came from outside. */
 static void put_note(void *file, const char *note)
 {
-    char *inert = NULL;
-    size_t size;
-    FILE *memory = open_memstream(&inert, &size);
-    if (!memory)
-        return;
-    ul_put_inert(memory, note);
-    if (!fclose(memory))
-        ul_put_wrapped(file, inert);
-    free(inert);
+    ul_put_wrapped(file, note);
+}
+
+ul_dry_sentence ul_dry_headline(const ul_dry_result *result)
+{
+    const char *verdict = result->is_close       ? "Too close to call"
+                          : result->device->fits ? "Fits"
+                                                 : "Does not fit";
+    ul_dry_sentence out;
+    snprintf(out.text, sizeof out.text, "%s on %s: it needs %s%s of %s.", verdict,
+             result->options.gpu->model, result->is_at_least ? "at least " : "",
+             ul_size_text(result->device->needed).text,
+             ul_size_text(result->options.capacity).text);
+    return out;
 }
 
 static void put_headline(const ul_dry_result *result, FILE *file)
 {
     const ul_dry_device *device = result->device;
-    const char *verdict = result->is_close ? "Too close to call on"
-                          : device->fits   ? "Fits on"
-                                           : "Does not fit on";
-    fprintf(file, "%s %s: it needs %s%s of %s.\n", verdict, result->options.gpu->model,
-            result->is_at_least ? "at least " : "", ul_size_text(device->needed).text,
-            ul_size_text(result->options.capacity).text);
+    fprintf(file, "%s\n", ul_dry_headline(result).text);
     if (result->is_close)
         fprintf(file, "It %s with the estimates below, but within their ranges it might%s.\n",
                 ul_dry_verdict(device->fits, false), device->fits ? " not" : "");
@@ -103,7 +102,7 @@ static void put_devices(const ul_dry_result *result, FILE *file)
     }
 }
 
-static void put_warnings(const ul_dry_result *result, FILE *file)
+void ul_dry_warnings(const ul_dry_result *result, ul_listener listener)
 {
     for (size_t i = 0; i < result->remarks.count; i++) {
         const ul_dry_remark *remark = &result->remarks.items[i];
@@ -113,7 +112,7 @@ static void put_warnings(const ul_dry_result *result, FILE *file)
         snprintf(text, sizeof text, "Warning%s%s%s: %s", remark->place ? " at " : "",
                  remark->place ? remark->place : "", times, remark->text);
         if (remark->count)
-            put_note(file, text);
+            listener.hear(listener.context, text);
     }
 }
 
@@ -145,6 +144,6 @@ void ul_dry_write_text(const ul_dry_report *report, FILE *file)
     if (result->devices.count > 1)
         put_devices(result, file);
     putc('\n', file);
-    put_warnings(result, file);
+    ul_dry_warnings(result, (ul_listener){put_note, file});
     ul_dry_notes(result, (ul_listener){put_note, file});
 }

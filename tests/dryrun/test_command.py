@@ -73,6 +73,17 @@ def test_the_need_is_less_than_the_cache_and_the_history_is_saved(tmp_path):
     assert (tmp_path / "saved").read_bytes() == history.read_bytes()
 
 
+def test_the_page_has_the_verdict_and_the_warnings(tmp_path):
+    history, _ = record(tmp_path, [f"alloc 1 {4 * GIB} 0"])
+    command = job(
+        more="warning 1 a.py:1\t<b>guessed", then=f"cp {history} $ULLAGE_DRY_RUN/$$.pickle"
+    )
+    dry_run_command(command, "--capacity", "2G", "--html", tmp_path / "page")
+    page = (tmp_path / "page").read_text()
+    assert "Does not fit on NVIDIA A100" in page and "leaves it the 1.50 GiB" in page
+    assert "Warning at a.py:1" in page and "<b>guessed" not in page
+
+
 def test_the_text_has_the_failure_the_remarks_and_every_device():
     more = "warning 3 a.py:1\t\x1b[2Jguessed\nnote noted\ndevice 1 0 0 0\nstat 1 7 num_ooms"
     text = text_of(job("20000", "repeated", more), "--gpu", "T4")
