@@ -78,7 +78,9 @@ def _redirecting(files: Changes, real: Any, place: int, keyword: str, use: str) 
 def _redirect(files: Changes, module: Any) -> None:
     for name, place, keyword, use in _FUNCTIONS[module.__name__]:
         *owners, attribute = name.split(".")
-        owner = functools.reduce(getattr, owners, module)
+        owner = functools.reduce(lambda outer, inner: getattr(outer, inner, None), owners, module)
+        if not hasattr(owner, attribute):  # Newer releases have dropped TorchScript's.
+            continue
         call = _redirecting(files, getattr(owner, attribute), place, keyword, use)
         is_static = isinstance(owner, type) and place == 0
         setattr(owner, attribute, staticmethod(call) if is_static else call)
