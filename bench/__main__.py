@@ -5,7 +5,18 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import attention, calls, devices, explaining, packing, page, reading, speed, waste
+from bench import (
+    attention,
+    calls,
+    devices,
+    dry_run,
+    explaining,
+    packing,
+    page,
+    reading,
+    speed,
+    waste,
+)
 from bench.measure import Programs
 
 
@@ -35,6 +46,8 @@ def main() -> None:
         "page": lambda: page.page(programs, args.big),
         "devices": lambda: devices.devices(programs),
         "packing": lambda: packing.packing(programs, args.buffers, args.minimalloc),
+        "dry-run-accuracy": lambda: dry_run.accuracy(programs),
+        "dry-run-cost": lambda: dry_run.cost(programs),
         "calls": calls.calls,
         "attention": lambda: attention.attention(programs),
     }

@@ -9,7 +9,8 @@ add_subdirectory(standins)
 find_library(CMOCKA_LIBRARY cmocka)
 if(CMOCKA_LIBRARY)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS test_*.c)
-  add_custom_target(c_tests DEPENDS standins example_backend example_transformer)
+  add_custom_target(c_tests DEPENDS standins example_backend example_transformer dryrun_cuda
+                    dryrun_caller)
   foreach(source ${test_sources})
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} EXCLUDE_FROM_ALL ${source})
@@ -28,3 +29,8 @@ add_library(example_backend MODULE EXCLUDE_FROM_ALL ../examples/backend.c)
 add_executable(example_transformer EXCLUDE_FROM_ALL ../examples/transformer/kernels.c
                ../examples/transformer/main.c ../examples/transformer/model.c)
 target_link_libraries(example_transformer PRIVATE ullage_shared m)
+
+add_library(dryrun_solver SHARED EXCLUDE_FROM_ALL dryrun/solver.c)
+add_library(dryrun_caller MODULE EXCLUDE_FROM_ALL dryrun/caller.c)
+target_link_libraries(dryrun_caller PRIVATE dryrun_solver)
+target_link_options(dryrun_caller PRIVATE -Wl,-z,relro -Wl,-z,now)

@@ -11,6 +11,7 @@ enum { EXIT_FINE, EXIT_VERDICT_NO, EXIT_BAD_INPUT };
 int cli_devices(int argc, char **argv);
 int cli_plan(int argc, char **argv);
 int cli_diff(int argc, char **argv);
+int cli_dry_run(int argc, char **argv);
 int cli_explain(int argc, char **argv);
 int cli_replay(int argc, char **argv);
 

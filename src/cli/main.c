@@ -9,11 +9,12 @@ static const struct {
     const char *name, *purpose;
     int (*run)(int argc, char **argv);
 } COMMANDS[] = {
-    {"devices", "which devices are here, and how full they are", cli_devices},
-    {"plan", "what a compiled program or a model will need, and which remat policy fits", cli_plan},
     {"explain", "why a job ran out of memory, and what makes it fit", cli_explain},
     {"diff", "what changed between two runs, by source line and role", cli_diff},
     {"replay", "what a recorded job costs under a policy, setting or capacity", cli_replay},
+    {"dry-run", "whether a CUDA PyTorch script fits on a GPU that is not here", cli_dry_run},
+    {"plan", "what a compiled program or a model will need, and which remat policy fits", cli_plan},
+    {"devices", "which devices are here, and how full they are", cli_devices},
 };
 
 static void print_help(FILE *file)

@@ -179,7 +179,8 @@ def test_keeping_more_needs_more_memory_and_less_compute(kind, sizes, **options)
         values = [sign * row[key] for row in chain]
         assert values == sorted(values)
     for name, row in rows.items():
-        assert (row["host_total_bytes"] > 0) == ("offloaded" in name) == (row["moved_bytes"] > 0)
+        moves = "offloaded" in name and options["platform"] != "cpu"
+        assert (row["host_total_bytes"] > 0) == moves == (row["moved_bytes"] > 0)
     assert rows["minimal_offloaded"]["extra_compute"] == rows["minimal"]["extra_compute"]
 
 

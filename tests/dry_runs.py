@@ -1,0 +1,56 @@
+"""Running scripts under `ullage dry-run`."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+from helpers import ullage
+
+
+def command_for(script, *arguments):
+    """`script` is a path, or a script's text."""
+    source = [script] if isinstance(script, Path) else ["-c", textwrap.dedent(script)]
+    return [sys.executable, *source, *arguments]
+
+
+def dry_run_command(command, *options, env=None):
+    """The JSON, with what the command wrote as "output". The GPU is an A100 unless one is named."""
+    done = ullage("dry-run", "--json", "--gpu", "a100", *options, "--", *command, env=env)
+    assert done.returncode != 2, done.stderr
+    result = json.loads(done.stdout)
+    assert done.returncode == (0 if result["fits"] else 1)
+    return {**result, "output": done.stderr}
+
+
+def dry_run(script, *options, arguments=(), env=None):
+    return dry_run_command(command_for(script, *arguments), *options, env=env)
+
+
+def contents(folder):
+    """All that is below a folder, with what would show that a file has been touched."""
+
+    def state(path):
+        if path.is_symlink():
+            return str(path.readlink())
+        return path.is_dir() or (path.read_bytes(), path.stat().st_mode, path.stat().st_mtime_ns)
+
+    return {str(path.relative_to(folder)): state(path) for path in folder.rglob("*")}
+
+
+def pretend_torch(folder, version, cuda):
+    """The environment of a Python whose `torch` has only a version."""
+    source = f"__version__ = {version!r}\nclass version: cuda = {cuda!r}\n"
+    (folder / "torch.py").write_text(source)
+    return {**os.environ, "PYTHONPATH": str(folder)}
+
+
+def assert_dry_run_starts(program, folder):
+    """PyTorch is judged only once the glue has started and has loaded the stand-in."""
+    command = [program, "dry-run", "--gpu", "t4", "--", *command_for("import torch")]
+    (folder / "cpu").mkdir()
+    env = pretend_torch(folder / "cpu", "2.10.0+cpu", None)
+    done = subprocess.run(command, env=env, text=True, capture_output=True)
+    assert done.returncode == 2 and "built without CUDA" in done.stderr, done.stderr
