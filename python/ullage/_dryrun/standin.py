@@ -40,6 +40,11 @@ def on_read(reader: Callable[[int, int], None]) -> None:
     library().ul_dryrun_on_read(_callbacks[-1])
 
 
+def launches() -> int:
+    """How many kernels this thread has launched, as a counter that wraps."""
+    return int(library().ul_dryrun_launches())
+
+
 def stop_listening() -> None:
     library().ul_dryrun_listen(None, None)
 

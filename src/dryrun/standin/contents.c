@@ -31,6 +31,14 @@ UL_ENTRY void ul_dryrun_on_read(host_reader *function)
     reader = function;
 }
 
+static _Thread_local size_t launches;
+
+/* How many kernels this thread has launched. */
+UL_ENTRY size_t ul_dryrun_launches(void)
+{
+    return launches;
+}
+
 static void forget(void)
 {
     for (size_t i = 0; i < changes.count; i++)
@@ -117,6 +125,7 @@ void ul_contents_fill(uint64_t to, uint8_t byte, uint64_t size)
 
 void ul_contents_forget(void)
 {
+    launches++;
     if (!has_changes)
         return;
     ul_machine_lock();

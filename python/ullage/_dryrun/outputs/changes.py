@@ -21,6 +21,8 @@ _WEIGHTS = re.compile(r"\.(pt|pth|pt2|ckpt|safetensors|distcp|onnx|gguf)(\.tmp|\
 _COMPANIONS = re.compile(
     r"\.(bin|npy|npz|pkl|pickle|joblib|msgpack|index\.json)$|config\.json$"
     r"|^(\.metadata|latest|events\.out\.tfevents)|^trainer_state\.json$|_results\.json$"
+    r"|^(tokenizer|vocab|special_tokens_map|added_tokens)\.json$|^(vocab|merges)\.txt$"
+    r"|^chat_template\."
 )
 # PyTorch's own record of the memory is as true in a dry run as anywhere.
 _SNAPSHOTS = re.compile(r"snapshot.*\.(pkl|pickle)$")

@@ -4,9 +4,12 @@ minutes to write, and as much disk as the real thing."""
 from __future__ import annotations
 
 import functools
+import io
 import json
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -28,14 +31,23 @@ class _Archive:
             self._writer.write_record(name, data, size)
 
 
+def _can_skip(target: Any) -> bool:
+    if isinstance(target, io.IOBase):
+        return target.seekable() and "a" not in str(getattr(target, "mode", ""))
+    return isinstance(target, str | os.PathLike)
+
+
 def in_archives(module: Any) -> None:
-    real = module.serialization._save
+    real = module.serialization._open_zipfile_writer
 
-    def save(what: Any, writer: Any, *args: Any, **kwargs: Any) -> None:
-        with running.saving():
-            real(what, _Archive(writer), *args, **kwargs)
+    @contextmanager
+    def open_archive(target: Any) -> Iterator[Any]:
+        if type(target).__name__ == "NoCloseWriter":  # Distributed checkpoints hide seek() so.
+            target = target.raw
+        with running.saving(), real(target) as writer:
+            yield _Archive(writer) if _can_skip(target) else writer
 
-    module.serialization._save = save
+    module.serialization._open_zipfile_writer = open_archive
 
 
 def _is_blank(tensor: torch.Tensor) -> bool:

@@ -18,6 +18,7 @@ _FOLDERS = {
     "CUDA_CACHE_PATH": "cuda",
     "COMET_OFFLINE_DIRECTORY": "comet",
     "TRACKIO_DIR": "trackio",
+    "MLFLOW_TRACKING_URI": "mlflow",
     "WANDB_DIR": "wandb",
 }
 _SETTINGS = {
@@ -28,22 +29,30 @@ _SETTINGS = {
     "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_REMOTE_PGO": "0",
     # A graph that came from this cache would be hidden from values/compiled.py.
     "TORCHINDUCTOR_AUTOGRAD_CACHE": "0",
+    # With an empty cache, finding the host's vector instructions takes longer than compiling.
+    "TORCHINDUCTOR_VEC_ISA_OK": "0",
     "PYTORCH_TUNABLEOP_TUNING": "0",
     "WANDB_MODE": "disabled",
     "COMET_AUTO_LOG_DISABLE": "1",
     "COMET_START_ONLINE": "0",
     "NEPTUNE_MODE": "debug",
     "CLEARML_OFFLINE_MODE": "1",
+    "MLFLOW_ALLOW_FILE_STORE": "true",
     "SWANLAB_MODE": "disabled",
 }
-_UNSET = ("TRITON_CACHE_MANAGER", "TRITON_REMOTE_CACHE_BACKEND", "MLFLOW_RUN_ID")
+_TRACKIO_ADDRESSES = ("space_id", "server_url", "dataset_id", "bucket_id", "webhook_url")
+_UNSET = (
+    *("TRITON_CACHE_MANAGER", "TRITON_REMOTE_CACHE_BACKEND"),
+    *("MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID", "MLFLOW_REGISTRY_URI"),
+    *(f"TRACKIO_{name.upper()}" for name in _TRACKIO_ADDRESSES),
+)
 # An argument would override the setting.
 _ARGUMENTS: dict[str, tuple[str, dict[str, object]]] = {
     "wandb": ("init", {"mode": "disabled"}),
     "swanlab": ("init", {"mode": "disabled"}),
     "neptune": ("init_run", {"mode": "debug"}),
     "comet_ml": ("start", {"online": False}),
-    "trackio": ("init", {"space_id": None}),
+    "trackio": ("init", dict.fromkeys(_TRACKIO_ADDRESSES)),
 }
 _HUB_CHANGES = (
     *("create_", "upload_", "preupload_", "delete_", "permanently_delete_", "update_", "move_"),
@@ -85,7 +94,7 @@ def _silence_tracker(module: Any) -> None:
         @functools.wraps(real)
         def start(*args: Any, **kwargs: Any) -> Any:
             report.note(f"Nothing was sent to {module.__name__}: the figures would be made up.")
-            return real(*args, **{**kwargs, **forced})
+            return real(*args, **{key: forced.get(key, kwargs[key]) for key in kwargs})
 
         setattr(module, name, start)
 
@@ -128,8 +137,7 @@ def install(scratch: Path) -> None:
     folders = {name: scratch / "caches" / folder for name, folder in _FOLDERS.items()}
     for folder in folders.values():
         folder.mkdir(parents=True, exist_ok=True)
-    mlflow = {"MLFLOW_TRACKING_URI": f"sqlite:///{scratch}/caches/mlflow.db"}
-    _pin({name: str(folder) for name, folder in folders.items()} | _SETTINGS | mlflow)
+    _pin({name: str(folder) for name, folder in folders.items()} | _SETTINGS)
     for name in _ARGUMENTS:
         imports.after(name, _silence_tracker)
     imports.after("mlflow.tracking._tracking_service.utils", _keep_mlflow_local)

@@ -5,6 +5,8 @@ operators    reads an operator's schema
 evaluate     gives an operator's results from its operands; `choices` fills in what is not known
 kernels      puts a function of ours around PyTorch's CUDA kernels
 eager        is that function for most operators, `reads` for those that the host waits on
+scalars      replaces the few kernels that cannot be surrounded
+running      knows which kernel a thread is inside
 collectives  and `compiled` do the same for torch.distributed and for compiled graphs
 """
 

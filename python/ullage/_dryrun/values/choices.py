@@ -20,10 +20,15 @@ RANKS = (
 NO_OVERFLOW = "Whether the gradients overflow is not known: they were taken to be finite."
 DRAWN = "Random numbers were drawn on the host: the GPU would draw others of the same kind."
 CHECKS = "A test of a tensor that is not known was taken to give all() true and any() false."
+EQUAL = "Two tensors that are not known were taken to be equal."
 ALL_SELECTED = "A mask is not known: it was taken to select everything, which needs most memory."
 ALL_DISTINCT = "The input of unique() is not known: it was taken to hold no value twice."
 ONCE_EACH = "The counts of repeat_interleave() are not known: each was taken to be 1."
 UNCHANGED = "The Triton kernel {} did not run: it was taken to leave a tensor as it was."
+STRAY = (
+    "Kernels outside PyTorch's operators, such as an extension's, did not run: they were taken to "
+    "leave a tensor as it was."
+)
 PEERS = "The other ranks do not run: each was taken to hold the same values as this one."
 ZEROS = "A tensor that is not known was read as zeros. Whatever is sized by it may be too small."
 

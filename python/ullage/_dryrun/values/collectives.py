@@ -49,7 +49,9 @@ def _received(
 
 
 def _follow(operator: Operator, arguments: Arguments, run: Callable[[], Any]) -> Any:
-    """Their schemas do not say so, but each writes its first argument."""
+    """Their schemas do not say so, but the others write their first argument."""
+    if operator.name in _UNCHANGING:
+        return running.inside(operator.name, [], run)
     first, second = (leaves([arguments[name]], torch.Tensor) for name in operator.parameters[:2])
     returned = running.inside(operator.name, first, run)
     group = torch.distributed.ProcessGroup.unbox(arguments["process_group"])
@@ -69,5 +71,4 @@ def _follow(operator: Operator, arguments: Arguments, run: Callable[[], Any]) ->
 
 def install() -> None:
     for name in kernels.names("c10d"):
-        if name.removeprefix("c10d::").removesuffix("_") not in _UNCHANGING:
-            kernels.surround(name, _follow)
+        kernels.surround(name, _follow)

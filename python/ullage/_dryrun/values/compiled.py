@@ -114,6 +114,7 @@ def _following(graph: _Graph, real: Callable[[list[Any]], Any], written: Any) ->
     def run(inputs: list[Any]) -> Any:
         # The graph frees its inputs as it goes, so only those that it writes may be held here.
         changed = {graph.inputs[i]: inputs[i] for i in written}
+        running.notice_strays()
         with store.OnHost():
             call = _Call(graph, inputs)
         outputs = running.inside(running.COMPILED, [], functools.partial(real, inputs))
@@ -160,7 +161,7 @@ def _follow_triton(module: Any) -> None:
     def run(kernel: Any, *args: Any, **kwargs: Any) -> Any:
         for tensor in leaves([*args, *kwargs.values()], torch.Tensor):
             store.doubt(tensor, choices.UNCHANGED.format(kernel.__name__))
-        return real(kernel, *args, **kwargs)
+        return running.inside(running.COMPILED, [], lambda: real(kernel, *args, **kwargs))
 
     module.JITFunction.run = run
 

@@ -11,11 +11,12 @@ from . import choices, kernels, reads, running, scalars, store
 from .evaluate import compute, evaluate
 from .operators import Arguments, Operator, leaves, mapped
 
-# These write no element. `reads` takes the last.
+# These write no element. `reads` takes the last two.
 _LEFT_ALONE = {
     *("empty", "empty_strided", "_efficientzerotensor", "resize_", "set_", "record_stream"),
     *("view", "as_strided", "unfold", "_reshape_alias", "view_as_real", "view_as_complex"),
-    *("is_set_to", "_fused_sdp_choice", "_nested_view_from_buffer", "_local_scalar_dense"),
+    *("is_set_to", "_fused_sdp_choice", "_nested_view_from_buffer"),
+    *("_local_scalar_dense", "equal"),
 }
 _WEIGHTS = 4096
 
@@ -39,9 +40,9 @@ def _dense(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
 def follow(operator: Operator, arguments: Arguments, run: Callable[[], Any]) -> Any:
     written = _written(operator, arguments)
     returned = running.inside(operator.name, written, run)
-    results = _dense(written + ([] if operator.outs else leaves([returned], torch.Tensor)))
-    if written and not operator.is_heavy:
-        results = written
+    # Only heavy operators, such as batch normalisation, both change tensors and make new ones.
+    is_new = not written or operator.is_heavy
+    results = _dense(written + (leaves([returned], torch.Tensor) if is_new else []))
     values = [store.unknown(each) for each in results]
     if not _is_worth_following(operator, results):
         running.keep(results, values)
@@ -75,6 +76,7 @@ def _foresee(operator: Operator, arguments: Arguments) -> tuple[int, list[store.
 
 def _follow_sized(operator: Operator, arguments: Arguments, run: Callable[[], Any]) -> Any:
     """The real kernel runs and is told the size, so that it takes its scratch as on a GPU."""
+    running.notice_strays()
     with store.OnHost():
         size, values = _foresee(operator, arguments)
     returned = running.inside(operator.name, _written(operator, arguments), run, size)

@@ -17,8 +17,9 @@ _HEAVY = re.compile(
     r"|(batch|layer|group|rms|weight)_norm|pool|upsample|grid_|loss|dropout|embedding|dist_"
     r"|cudnn|miopen|fused|sparse|nested|quant|_assert|cholesky|triangular|qr"
 )
-# These overwrite `self` without reading it.
+# These write their operands without reading them.
 _FILLS = {"fill", "zero", "copy", "_foreach_zero", "_foreach_copy"}
+_HELPERS = {"_cummax_helper", "_cummin_helper"}
 _RANDOM_FILLS = {"uniform", "normal", "random", "bernoulli", "exponential"}
 
 
@@ -37,7 +38,7 @@ class Operator:
         self.tensor_places = [i for i, e in enumerate(parameters) if str(e.type) == "Tensor"]
         self.written = [each.name for each in written]
         self.outs = [each.name for each in written if each.kwarg_only]
-        fills = self.name in _FILLS | _RANDOM_FILLS and not self.outs
+        fills = self.name in _FILLS | _RANDOM_FILLS | _HELPERS and not self.outs
         self.unread = self.written if fills else self.outs
 
     def bind(self, args: Iterable[Any], kwargs: Arguments) -> Arguments:

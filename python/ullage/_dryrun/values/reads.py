@@ -43,11 +43,26 @@ def _answer(tensor: torch.Tensor) -> torch.Tensor | None:
 def _item(operator: Operator, arguments: Arguments, run: Callable[[], Any]) -> Any:
     read, tensor = running.inside(_READING, [], run), arguments["self"]
     outer = running.thread.kernel
+    if outer and outer.name == _READING:
+        return read
     if outer and outer.size is not None:
         return True if tensor.dtype == torch.bool else outer.size
     with store.OnHost():
         data = _answer(tensor)
         return read if data is None else data.item()
+
+
+def _equal(operator: Operator, arguments: Arguments, run: Callable[[], Any]) -> bool:
+    running.inside(_READING, [], run)
+    with store.OnHost():
+        first, second = store.read(arguments["self"]), store.read(arguments["other"])
+        if first.shape != second.shape:
+            return False
+        if first.data is None or second.data is None:
+            tell([choices.EQUAL])
+            return True
+        tell(first.guesses | second.guesses)
+        return bool(torch.equal(first.data, second.data))
 
 
 def copy_to_host(target: torch.Tensor, source: torch.Tensor, run: Callable[[], Any]) -> Any:
@@ -76,4 +91,5 @@ def _on_bare_read(to: int, size: int) -> None:
 
 def install() -> None:
     kernels.surround("aten::_local_scalar_dense", _item)
+    kernels.surround("aten::equal", _equal)
     standin.on_read(_on_bare_read)

@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-from . import store
+from .. import standin
+from . import choices, store
 
 COMPILED = "a compiled graph"
 
@@ -26,6 +27,7 @@ class Kernel:
 
 class _Thread(threading.local):
     kernel: Kernel | None = None
+    launches = 0  # When it last left one.
     # What is read only to be written to a checkpoint steers nothing.
     is_saving = False
 
@@ -42,6 +44,13 @@ def saving() -> Iterator[None]:
         thread.is_saving = before
 
 
+def notice_strays() -> None:
+    """Comes before any use of the values: a kernel that nothing here saw may have changed them."""
+    if not thread.kernel and (launches := standin.launches()) != thread.launches:
+        thread.launches = launches
+        store.doubt_all(choices.STRAY)
+
+
 def inside(
     name: str, written: Iterable[torch.Tensor], run: Callable[[], Any], size: int | None = None
 ) -> Any:
@@ -49,11 +58,14 @@ def inside(
     writes = frozenset(store.identity(each) for each in written if each.is_cuda)
     if outer:
         writes, size = writes | outer.writes, outer.size if size is None else size
+    notice_strays()
     thread.kernel = Kernel(name, writes, size)
     try:
         return run()
     finally:
         thread.kernel = outer
+        if not outer:
+            thread.launches = standin.launches()
 
 
 def keep(tensors: Iterable[torch.Tensor], values: Iterable[store.Value]) -> None:

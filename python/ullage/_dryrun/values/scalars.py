@@ -13,40 +13,48 @@ _aten = torch.ops.aten
 
 
 def _on_device(number: Any, beside: torch.Tensor) -> torch.Tensor:
-    """A tensor of no dimensions is promoted as the number is, if floats have the default type."""
-    dtype = torch.result_type(number if beside.dim() else beside, number)
+    """In the widest type of its kind, as PyTorch keeps it."""
+    widest = {bool: torch.bool, int: torch.int64, float: torch.float64}
+    dtype = widest.get(type(number), torch.complex128)
     return torch.scalar_tensor(number, dtype=dtype, device=beside.device)
 
 
 def _power(operator: Operator, arguments: Arguments, unused: object) -> Any:
     base, exponent = arguments["self"], arguments["exponent"]
-    out = arguments.get("out")
-    if out is None:
-        out = torch.empty_like(exponent, dtype=torch.result_type(base, exponent))
+    out, dtype = arguments.get("out"), torch.result_type(base, exponent)
+    out = torch.empty_like(exponent, dtype=dtype) if out is None else out
     if base == 1:
         return out.resize_(exponent.shape).fill_(1)
-    return _aten.pow.Tensor_Tensor_out(_on_device(base, exponent), exponent, out=out)
+    number = _on_device(base, exponent)
+    if dtype.itemsize <= number.itemsize:  # A wider type would promote the result.
+        number = number.view(1).view(dtype)[0].fill_(base)
+    return _aten.pow.Tensor_Tensor_out(number, exponent, out=out)
+
+
+def _is_in(operator: Operator, arguments: Arguments, unused: object) -> Any:
+    options = dict(arguments)
+    element, among = options.pop("element"), options.pop("test_elements")
+    overload = _aten.isin.Tensor_Tensor_out if "out" in options else _aten.isin.Tensor_Tensor
+    return overload(_on_device(element, among), among, **options)
 
 
 def _search(operator: Operator, arguments: Arguments, unused: object) -> Any:
     among = next(each for each in arguments.values() if isinstance(each, torch.Tensor))
-    arguments = dict(arguments)
-    if operator.name == "isin":
-        if "out" not in arguments:
-            arguments["out"] = among.new_empty((), dtype=torch.bool)
-        number = arguments.pop("element")
-        return _aten.isin.Tensor_Tensor_out(_on_device(number, among), **arguments)
-    arguments["self"] = _on_device(arguments["self"], among)
-    packet = getattr(_aten, operator.name)
-    overload = packet.Tensor_out if "out" in arguments else packet.Tensor
-    return overload(*[arguments.pop(name) for name in operator.positional], **arguments)
+    options = dict(arguments)
+    number = _on_device(options["self"], among)
+    if "out" not in options:
+        dtype = torch.int32 if options["out_int32"] else torch.int64
+        options["out"] = among.new_empty((), dtype=dtype)
+    options["self"] = number.to(torch.result_type(among, options["self"]))
+    overload = getattr(_aten, operator.name).Tensor_out
+    return overload(*[options.pop(name) for name in operator.positional], **options)
 
 
 KERNELS = {
     "aten::pow.Scalar": _power,
     "aten::pow.Scalar_out": _power,
-    "aten::isin.Scalar_Tensor": _search,
-    "aten::isin.Scalar_Tensor_out": _search,
+    "aten::isin.Scalar_Tensor": _is_in,
+    "aten::isin.Scalar_Tensor_out": _is_in,
     "aten::searchsorted.Scalar": _search,
     "aten::searchsorted.Scalar_out": _search,
     "aten::bucketize.Scalar": _search,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import weakref
 from dataclasses import dataclass, replace
@@ -183,10 +184,22 @@ def doubt(tensor: torch.Tensor, guess: str) -> None:
         shadow.guesses |= {guess}
 
 
+def doubt_all(guess: str) -> None:
+    for shadow in list(_shadows.values()):
+        shadow.guesses |= {guess}
+
+
+# torch.set_num_threads() would reach the script's other threads.
+_set_threads = getattr(ctypes.PyDLL(torch._C.__file__), "omp_set_num_threads", lambda count: None)
+
+
 class OnHost:
-    """Hides the work on the host from the script's modes, its autocast and autograd."""
+    """Hides the work on the host from the script's modes, its autocast and autograd. It is
+    done on one thread: the pieces are small, and OpenMP's threads spin on a busy machine."""
 
     def __enter__(self) -> None:
+        self._threads = torch.get_num_threads()
+        _set_threads(1)
         self._guards = (
             torch._C.DisableTorchFunction(),
             torch._C._DisableTorchDispatch(),
@@ -199,3 +212,4 @@ class OnHost:
     def __exit__(self, *failure: object) -> None:
         for guard in reversed(self._guards):
             guard.__exit__(*failure)
+        _set_threads(self._threads)
