@@ -103,6 +103,8 @@ def _go_without_peers(c10d: ModuleType) -> None:
         "_new_process_group_helper": _without_gloo(c10d, c10d._new_process_group_helper),
     }
     vars(c10d).update(replacements)
+    # In a larger group, rank 0 would wait for the other roots' addresses.
+    os.environ["TORCH_NCCL_RANKS_PER_ROOT"] = str(2**30)
     for name, (own, every) in {
         "all_gather_object": ("obj", "object_list"),
         "gather_object": ("obj", "object_gather_list"),
