@@ -43,21 +43,20 @@ def test_without_an_optimiser_passes_are_steps():
 
 def test_a_rank_of_ddp_and_of_each_fsdp_holds_its_share():
     script = f"""
-        import gc, runpy, torch, torch.distributed as dist, torch.multiprocessing as mp
+        import runpy, torch, torch.distributed as dist, torch.multiprocessing as mp
         build = runpy.run_path({str(SCRIPTS / "llama.py")!r})["build"]
+        kept = []
         def work(rank, size):
             dist.init_process_group("nccl", "tcp://127.0.0.1:1", rank=rank, world_size=size,
                                     device_id=torch.device("cuda", rank))
             for parallel in None, "ddp", "fsdp1", "fsdp2":
-                gc.collect()
-                torch._C._cuda_clearCublasWorkspaces()
                 before = torch.cuda.memory_allocated()
                 model = build("tiny", parallel)
                 for _ in range(3):
                     model(torch.ones(1, 16, dtype=torch.long, device="cuda")).backward()
                 torch._C._cuda_clearCublasWorkspaces()
                 print("held", torch.cuda.memory_allocated() - before)
-                del model
+                kept.append(model)
             dist.barrier()
             names, half = [None] * size, dist.new_group(range(size // 2), backend="gloo")
             dist.all_gather_object(names, "a")
