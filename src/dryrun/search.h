@@ -22,8 +22,8 @@ typedef struct ul_dry_search {
 ul_status ul_dry_search_parse(const char *text, ul_dry_search *out);
 
 /* Runs the command with values in place of {NAME}, taking it that larger ones need more. The result
- * is that of search->value, as from ul_dry_run(). */
-ul_status ul_dry_search_run(ul_dry_search *search, const ul_dry_options *options,
+ * is that of self->value, as from ul_dry_run(). */
+ul_status ul_dry_search_run(ul_dry_search *self, const ul_dry_options *options,
                             char *const *command, ul_dry_result *out);
 
 #endif

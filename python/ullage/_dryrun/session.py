@@ -13,6 +13,7 @@ INSTALL = "PyPI's build for Linux will do, and installs without a GPU: pip insta
 
 def start() -> None:
     atexit.register(_at_exit)
+    imports.after("torch", _check)  # Before anything relies on what it has.
     outputs.install()
     imports.before("torch", _before_torch)
     imports.after("torch", _after_torch)
@@ -48,7 +49,6 @@ def _check(torch: ModuleType) -> None:
 
 
 def _after_torch(torch: ModuleType) -> None:
-    _check(torch)
     from . import measure, ranks, values
 
     measure.install()

@@ -103,7 +103,7 @@ int ul_machine_set_device(int device)
 void *ul_machine_new_handle(void)
 {
     static _Atomic uint64_t last = 0x10000;
-    return ul_pointer(last += 16);
+    return ul_pointer(atomic_fetch_add(&last, 16));
 }
 
 UL_ENTRY int cudaGetDeviceCount(int *count)
