@@ -26,6 +26,7 @@ _COMPANIONS = re.compile(
 )
 # PyTorch's own record of the memory is as true in a dry run as anywhere.
 _SNAPSHOTS = re.compile(r"snapshot.*\.(pkl|pickle)$")
+_FROM_TEMPORARY = re.compile(r"(.*/tmp\w{8}\.\w+)\.\w+")
 
 
 def _holds_made_up(name: str) -> bool:
@@ -46,7 +47,11 @@ class Changes(Overlay):
         return any(is_within(place, folder) for folder in folders)
 
     def _is_ours(self, place: str) -> bool:
-        return self._is_exempt(place) or self.is_marked("made", place)
+        # A compiler names its output after the temporary file that it is given.
+        derived = _FROM_TEMPORARY.fullmatch(place)
+        return self._is_exempt(place) or any(
+            self.is_marked("made", each) for each in (place, *(derived.groups() if derived else ()))
+        )
 
     def _stays_real(self, place: str) -> bool:
         """Whether something that is no checkpoint may be put at the real path."""

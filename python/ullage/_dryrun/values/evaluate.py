@@ -10,6 +10,8 @@ from . import choices
 from .operators import Arguments, Operator, leaves, mapped
 from .store import Value
 
+_FILLS = ("fill", "zero")
+
 
 def _operands(operator: Operator, arguments: Arguments) -> list[Value]:
     return leaves((v for name, v in arguments.items() if name not in operator.unread), Value)
@@ -25,7 +27,8 @@ def _generator(given: Any) -> torch.Generator:
 
 def _for_host(operator: Operator, arguments: Arguments) -> Arguments:
     def blank(value: Value) -> torch.Tensor:
-        return torch.empty(value.shape, dtype=value.dtype, device="cpu")
+        is_one_number = operator.name in _FILLS
+        return torch.empty(() if is_one_number else value.shape, dtype=value.dtype, device="cpu")
 
     host = mapped(arguments, Value, lambda value: value.data)
     for name in operator.written:
@@ -54,6 +57,8 @@ def compute(operator: Operator, arguments: Arguments) -> list[Value] | None:
     except (RuntimeError, IndexError, ValueError, TypeError):
         return None
     results = leaves([host[name] for name in operator.written] or [returned], torch.Tensor)
+    if operator.name in _FILLS:
+        results = [results[0].expand(arguments["self"].shape)]
     return [Value(each.shape, each.dtype, each, guesses) for each in results]
 
 

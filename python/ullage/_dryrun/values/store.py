@@ -50,10 +50,19 @@ class _Shadow:
         storage, key = tensor.untyped_storage(), identity(tensor)
         self.size = storage.nbytes()
         self.is_float = tensor.is_floating_point()
-        self.bytes = torch.empty((self.size + 7) // 8, dtype=torch.int64, device="cpu")
+        self._bytes = torch.empty((self.size + 7) // 8, dtype=torch.int64, device="cpu")
+        # Put off until it is read: autotuning clears a large buffer hundreds of times.
+        self.filling: torch.Tensor | None = None
         self.missing: torch.Tensor | None = None
         self.guesses: frozenset[str] = frozenset()
         self.owner = weakref.ref(storage, lambda _: _drop(key))
+
+    @property
+    def bytes(self) -> torch.Tensor:
+        if self.filling is not None:
+            self._bytes.view(self.filling.dtype).fill_(self.filling)
+            self.filling = None
+        return self._bytes
 
     def is_filled_by(self, tensor: torch.Tensor) -> bool:
         return bool(tensor.nbytes == self.size and 0 not in tensor.stride())
@@ -144,7 +153,10 @@ def write(tensor: torch.Tensor, value: Value) -> None:
     elif value.data is None or not _is_plain(tensor):
         forget(tensor)
     elif shadow := _find(tensor) or _make(tensor):
-        _put(_window(shadow.bytes, tensor, tensor.dtype), value.data)
+        if shadow.is_filled_by(tensor) and not any(value.data.stride()):
+            shadow.filling = value.data.as_strided((), ()).to(tensor.dtype, copy=True)
+        else:
+            _put(_window(shadow.bytes, tensor, tensor.dtype), value.data)
         if shadow.is_filled_by(tensor):
             shadow.missing, shadow.guesses = None, value.guesses
             return
