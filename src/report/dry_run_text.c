@@ -60,7 +60,7 @@ static void put_headline(const ul_dry_result *result, FILE *file)
         fputs(" at ", file);
         ul_put_inert(file, result->process->failure_place);
     }
-    fputs(". The figures are from running on past that.\n", file);
+    fputs(".\nThe figures are from running on past that.\n", file);
 }
 
 static void put_figures(const ul_dry_result *result, FILE *file)
