@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import weakref
 from dataclasses import dataclass, replace
@@ -49,10 +50,19 @@ class _Shadow:
         storage, key = tensor.untyped_storage(), identity(tensor)
         self.size = storage.nbytes()
         self.is_float = tensor.is_floating_point()
-        self.bytes = torch.empty((self.size + 7) // 8, dtype=torch.int64, device="cpu")
+        self._bytes = torch.empty((self.size + 7) // 8, dtype=torch.int64, device="cpu")
+        # Put off until it is read: autotuning clears a large buffer hundreds of times.
+        self.filling: torch.Tensor | None = None
         self.missing: torch.Tensor | None = None
         self.guesses: frozenset[str] = frozenset()
         self.owner = weakref.ref(storage, lambda _: _drop(key))
+
+    @property
+    def bytes(self) -> torch.Tensor:
+        if self.filling is not None:
+            self._bytes.view(self.filling.dtype).fill_(self.filling)
+            self.filling = None
+        return self._bytes
 
     def is_filled_by(self, tensor: torch.Tensor) -> bool:
         return bool(tensor.nbytes == self.size and 0 not in tensor.stride())
@@ -143,7 +153,10 @@ def write(tensor: torch.Tensor, value: Value) -> None:
     elif value.data is None or not _is_plain(tensor):
         forget(tensor)
     elif shadow := _find(tensor) or _make(tensor):
-        _put(_window(shadow.bytes, tensor, tensor.dtype), value.data)
+        if shadow.is_filled_by(tensor) and not any(value.data.stride()):
+            shadow.filling = value.data.as_strided((), ()).to(tensor.dtype, copy=True)
+        else:
+            _put(_window(shadow.bytes, tensor, tensor.dtype), value.data)
         if shadow.is_filled_by(tensor):
             shadow.missing, shadow.guesses = None, value.guesses
             return
@@ -183,10 +196,22 @@ def doubt(tensor: torch.Tensor, guess: str) -> None:
         shadow.guesses |= {guess}
 
 
+def doubt_all(guess: str) -> None:
+    for shadow in list(_shadows.values()):
+        shadow.guesses |= {guess}
+
+
+# torch.set_num_threads() would reach the script's other threads.
+_set_threads = getattr(ctypes.PyDLL(torch._C.__file__), "omp_set_num_threads", lambda count: None)
+
+
 class OnHost:
-    """Hides the work on the host from the script's modes, its autocast and autograd."""
+    """Hides the work on the host from the script's modes, its autocast and autograd. It is
+    done on one thread: the pieces are small, and OpenMP's threads spin on a busy machine."""
 
     def __enter__(self) -> None:
+        self._threads = torch.get_num_threads()
+        _set_threads(1)
         self._guards = (
             torch._C.DisableTorchFunction(),
             torch._C._DisableTorchDispatch(),
@@ -199,3 +224,4 @@ class OnHost:
     def __exit__(self, *failure: object) -> None:
         for guard in reversed(self._guards):
             guard.__exit__(*failure)
+        _set_threads(self._threads)
