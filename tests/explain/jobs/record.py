@@ -20,7 +20,7 @@ HERE = Path(__file__).resolve().parent
 def without_paths(snapshot):
     holders = [block for segment in snapshot["segments"] for block in segment["blocks"]]
     stacks = {}
-    for holder in holders + snapshot["device_traces"][0]:
+    for holder in holders + snapshot["segments"] + snapshot["device_traces"][0]:
         frames = [frame for frame in holder["frames"] if frame["filename"] != __file__]
         for frame in frames:
             frame["filename"] = re.sub(r"^/.*/(?=site-packages/)", "", frame["filename"])
