@@ -1,4 +1,6 @@
 #include <getopt.h>
+#include <strings.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/cli.h"
@@ -33,6 +35,29 @@ typedef struct request {
     bool json, help;
 } request;
 
+/* In "--html *.pickle", the first snapshot would be taken for the page's name, and be lost. */
+static ul_status check_page(const char *path)
+{
+    const char *ending = strrchr(path, '.');
+    struct stat about;
+    if (!strcmp(path, "-"))
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "the page needs a file's name, such as job.html");
+    if ((ending && !strncasecmp(ending, ".htm", 4)) || stat(path, &about) != 0 ||
+        !S_ISREG(about.st_mode) || !about.st_size)
+        return UL_OK;
+    char start[16] = "";
+    FILE *file = fopen(path, "re");
+    bool is_page =
+        file && fgets(start, sizeof start, file) && !strcasecmp(start, "<!doctype html>");
+    if (file)
+        fclose(file);
+    return is_page ? UL_OK
+                   : ul_fail(UL_ERR_INVALID_ARGUMENT,
+                             "%s is not a page, and would be overwritten: give a name such as "
+                             "job.html",
+                             path);
+}
+
 static ul_status read_option(request *self, int option, const char *value)
 {
     self->help |= option == 'h';
@@ -46,7 +71,7 @@ static ul_status read_option(request *self, int option, const char *value)
         return cli_read_device(value, &self->options.device);
     case 'o':
         self->html = value;
-        return UL_OK;
+        return check_page(value);
     default:
         return UL_OK;
     }

@@ -258,3 +258,14 @@ def test_a_history_of_nonsense_still_adds_up(seed):
     inside = [size for key, size in moment["parts"].items() if key != "device_free"]
     assert sum(filter(None, inside)) == moment["reserved_bytes"]
     assert sum(moment["roles"].values()) == moment["parts"]["in_use"]
+
+
+def test_the_page_replaces_nothing_but_a_page(tmp_path):
+    first, second, page = tmp_path / "rank0", tmp_path / "rank1", tmp_path / "page"
+    for path in (first, second):
+        path.write_bytes(pickle.dumps(filled(1)))
+    done = ullage("explain", "--html", first, second)
+    assert done.returncode == 2 and "would be overwritten" in done.stderr
+    assert first.read_bytes() == second.read_bytes()
+    assert ullage("explain", first, "--html", "-").returncode == 2
+    assert [ullage("explain", first, "--html", page).returncode for _ in range(2)] == [0, 0]
