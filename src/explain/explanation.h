@@ -190,7 +190,7 @@ typedef struct ul_explain_options {
     uint32_t device;   /* Or UL_BUSIEST_DEVICE. */
     uint64_t capacity; /* The whole device's size, or 0. */
     uint64_t budget;   /* For the peak of reserved bytes, or 0. */
-    bool skip_what_if; /* For a caller that wants only the holders and the steps. */
+    bool skip_what_if; /* The recorded settings are then the only trial. */
     ul_progress *progress;
 } ul_explain_options;
 

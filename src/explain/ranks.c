@@ -96,7 +96,9 @@ static uint64_t reserved_by(const ul_rank *rank)
 
 static uint64_t trouble_of(const ul_rank *rank)
 {
-    return rank->footprint.failed ? 2 : rank->footprint.cause != UL_CAUSE_NONE;
+    const ul_footprint *of = &rank->footprint;
+    bool is_unjudged = of->moment == UL_MOMENT_DUMP && of->cause == UL_CAUSE_UNKNOWN;
+    return of->failed ? 2 : of->cause != UL_CAUSE_NONE && !is_unjudged;
 }
 
 /* The lower median of those in less trouble than `below`, or NULL. */
@@ -179,10 +181,12 @@ static const char *say_trouble(ul_job *job, const ul_rank *odd)
         alike += trouble_of(&job->ranks.items[i]) == trouble_of(odd);
     if (alike == job->ranks.count)
         return "";
-    return ul_say(&job->of_logs, ": it %s, as %s of the other %zu did",
-                  odd->footprint.failed ? "ran out of memory"
-                                        : ul_say(&job->of_logs, "showed a problem (%s)",
-                                                 ul_cause_name(odd->footprint.cause)),
+    const char *trouble = odd->footprint.failed ? "ran out of memory"
+                                                : ul_say(&job->of_logs, "showed a problem (%s)",
+                                                         ul_cause_name(odd->footprint.cause));
+    if (job->ranks.count == 2)
+        return ul_say(&job->of_logs, ": it %s, and the other did not", trouble);
+    return ul_say(&job->of_logs, ": it %s, as %s of the other %zu did", trouble,
                   alike > 1 ? ul_count_text(alike - 1).text : "none", job->ranks.count - 1);
 }
 

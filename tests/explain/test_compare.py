@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 
-from helpers import MIB, ROOT, event, explain, segment, snapshot, ullage
+from helpers import MIB, ROOT, event, explain, record, segment, snapshot, ullage
 from logs import message
 
 USUAL = {10: 100, 11: 40, 14: 20}
@@ -186,3 +186,18 @@ def test_every_json_key_is_in_the_manual(tmp_path, diff):
     }
     for page, result in results.items():
         assert keys_in(result) <= set((ROOT / f"docs/{page}.md").read_text().split("`"))
+
+
+def test_every_rank_is_judged_against_the_capacity_by_replay(tmp_path):
+    lines = [f"alloc 1 {100 * MIB} 0", "free 1", f"alloc 2 {4 * MIB} 0", f"alloc 3 {110 * MIB} 0"]
+    split = record(tmp_path, lines)[0].read_bytes()
+    folder = save(tmp_path / "ranks", {"rank0": run({10: 140}, cached=2), "rank1": split})
+    result = explain(folder, "--capacity", "150M")
+    assert [rank["cause"] for rank in result["ranks"]] == ["none", "fragmentation"]
+    assert "(fragmentation), and the other did not" in result["differs"]["text"]
+    assert ullage("explain", folder, "--capacity", "150M").returncode == 1
+
+
+def test_a_rank_without_a_history_is_in_no_trouble(tmp_path):
+    bare = pickle.dumps(pickle.loads(run())["segments"])
+    assert explain(save(tmp_path, {"rank0": run(), "rank1": bare}))["differs"] is None

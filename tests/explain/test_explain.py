@@ -108,6 +108,7 @@ def test_memory_outside_the_allocator_is_seen_once_the_device_is_known():
     result = explain(history, "--capacity", "24G")
     assert result["cause"] == "outside_allocator"
     assert result["findings"][0]["bytes"] == 24 * GIB - 2390 * MIB
+    assert "ullage replay --capacity" in result["verdict"]
 
 
 def test_memory_that_the_job_once_had_is_seen_to_be_taken():
@@ -269,3 +270,11 @@ def test_the_page_replaces_nothing_but_a_page(tmp_path):
     assert first.read_bytes() == second.read_bytes()
     assert ullage("explain", first, "--html", "-").returncode == 2
     assert [ullage("explain", first, "--html", page).returncode for _ in range(2)] == [0, 0]
+
+
+def test_what_a_smaller_device_would_flush_anyway_is_no_saving(tmp_path):
+    lines = [f"alloc 1 {100 * MIB} 0", "free 1", f"alloc 2 {120 * MIB} 0"]
+    result = explain(record(tmp_path, lines)[0], "--capacity", "130M")
+    assert result["peak_reserved_bytes"] == 220 * MIB and "fits in 130.00 MiB" in result["verdict"]
+    assert max(row["saved_bytes"] or 0 for row in result["what_if"]) == 0
+    assert result["remedies"] == []

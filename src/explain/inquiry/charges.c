@@ -210,12 +210,16 @@ ul_finding ul_limit_finding(ul_inquiry *self)
 ul_finding ul_outside_finding(ul_inquiry *self)
 {
     uint64_t taken = ul_taken_outside(self);
-    const char *text =
-        ul_say(self->out,
-               "%s %s outside PyTorch's allocator: by another process, or by a library that "
-               "allocates for itself.",
-               UL_SIZE(taken),
-               self->out->moment.knows_outside ? "of the device is held"
-                                               : "that the job once had is now held");
+    const char *text = ul_say(
+        self->out,
+        "%s %s outside PyTorch's allocator: by another process, or by a library that "
+        "allocates for itself.%s",
+        UL_SIZE(taken),
+        self->out->moment.knows_outside ? "of the device is held"
+                                        : "that the job once had is now held",
+        self->out->moment.knows_outside
+            ? " That takes --capacity for the size of the GPU that the job failed on. To try "
+              "a larger one, use ullage replay --capacity."
+            : "");
     return make(UL_CAUSE_OUTSIDE_ALLOCATOR, text, taken, 0);
 }

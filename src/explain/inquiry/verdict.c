@@ -85,11 +85,15 @@ void ul_word_verdict(ul_inquiry *self)
     else
         out->headline = ul_say(out, "%s: %s%s.", say_outcome(self), CAUSES[out->cause].headline,
                                CAUSES[out->cause].names_site ? ul_at(self, first.site) : "");
+    if (out->options.capacity && out->moment.kind == UL_MOMENT_PEAK && out->trials.count &&
+        !out->over_capacity)
+        out->verdict = ul_say(out, "%s In a replay it fits in %s.", out->verdict,
+                              UL_SIZE(out->options.capacity));
     if (out->over_budget)
         out->headline = ul_say(out, "%s%sThe peak of %s is over the budget of %s.", out->headline,
                                *out->headline ? " " : "", UL_SIZE(ul_budgeted_peak(self)),
                                UL_SIZE(out->options.budget));
-    else if (out->options.budget)
+    else if (out->options.budget && !out->failed)
         out->verdict = ul_say(out, "%s The peak is within the budget of %s.", out->verdict,
                               UL_SIZE(out->options.budget));
 }

@@ -54,8 +54,10 @@ static uint64_t capacity_to_try(const ul_inquiry *self)
 static int64_t saving(const ul_inquiry *self, const ul_replay_result *result)
 {
     const ul_moment *moment = &self->out->moment;
+    const ul_trial *recorded = self->out->trials.items;
     if (!self->out->failed)
-        return (int64_t)self->out->peak_reserved - result->stats.reserved_bytes.all.peak;
+        return (int64_t)(recorded->fits ? recorded->peak_reserved : self->out->peak_reserved) -
+               result->stats.reserved_bytes.all.peak;
     return (int64_t)(moment->reserved + ul_torch_segment_size(moment->request)) -
            (int64_t)result->held_at_failure;
 }
@@ -112,11 +114,13 @@ static void choose_best(ul_explanation *out)
 ul_status ul_try_settings(ul_inquiry *self)
 {
     ul_explanation *out = self->out;
-    if (!self->events || !self->has_layout || out->options.skip_what_if)
+    if (!self->events || !self->has_layout)
         return UL_OK;
     ul_policy recorded = out->snapshot->policy;
     UL_TRY(capacity_to_try(self) ? try(self, recorded, &self->timeline.settings)
                                  : add_trial(self, &self->baseline));
+    if (out->options.skip_what_if)
+        return UL_OK;
     for (size_t i = 0; i < UL_COUNT_OF(CONFS); i++) {
         ul_settings settings = ul_settings_default();
         UL_TRY(ul_settings_apply(&settings, CONFS[i]));
