@@ -83,6 +83,13 @@ static bool is_generated(const char *base)
            !strcmp(base + HASHED_NAME, ".py");
 }
 
+/* What pip writes for a package's command. It is the outermost frame of every stack. */
+static bool is_launcher(const char *path, const char *base, const char *function)
+{
+    bool in_bin = base - path >= 5 && !strncmp(base - 5, "/bin/", 5) && !strchr(base, '.');
+    return (in_bin || strstr(path, ".exe/__main__.py")) && !strcmp(function, "<module>");
+}
+
 ul_owner ul_owner_of(const char *file, const char *function)
 {
     char path[LONGEST_PATH];
@@ -92,7 +99,7 @@ ul_owner ul_owner_of(const char *file, const char *function)
     const char *base = ul_base_name(path);
     if (is_native(base, function))
         return UL_OWNER_NATIVE;
-    if (holds_any(path, FRAMEWORK) || is_generated(base))
+    if (holds_any(path, FRAMEWORK) || is_generated(base) || is_launcher(path, base, function))
         return UL_OWNER_FRAMEWORK;
     if (holds_any(path, LIBRARIES))
         return UL_OWNER_LIBRARY;

@@ -174,6 +174,12 @@ def test_the_line_is_the_users_own(framework, own):
     assert (holder["file"], holder["line"], holder["function"]) == (own, 12, "step")
 
 
+@pytest.mark.parametrize("command", ["/venv/bin/tune", r"C:\venv\Scripts\tune.exe\__main__.py"])
+def test_a_packages_command_is_not_the_users_code(command):
+    frames = stack("/venv/lib/site-packages/tune/model.py:7:forward", f"{command}:8:<module>")
+    assert explain(filled(1, frames=frames))["moment"]["holders"][0]["line"] == 7
+
+
 def test_segments_alone_show_the_holders_and_no_cause():
     segments = [segment(0, 8 * MIB, -92 * MIB), segment(GIB, -20 * MIB)]
     segments.append(segment(2 * GIB, -40 * MIB, segment_pool_id=(1, 0)))
