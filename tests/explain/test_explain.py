@@ -284,3 +284,9 @@ def test_what_a_smaller_device_would_flush_anyway_is_no_saving(tmp_path):
     assert result["peak_reserved_bytes"] == 220 * MIB and "fits in 130.00 MiB" in result["verdict"]
     assert max(row["saved_bytes"] or 0 for row in result["what_if"]) == 0
     assert result["remedies"] == []
+
+
+def test_a_leak_is_ruled_out_only_with_enough_steps(tmp_path):
+    assert "Too few steps" in explain(filled(3))["headline"]
+    steady = workloads.Training(steps=9, layers=2)
+    assert "shows no leak" in explain(record(tmp_path, steady)[0])["headline"]

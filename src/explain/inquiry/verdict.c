@@ -66,6 +66,14 @@ static const char *say_outcome(ul_inquiry *self)
     return "Not out of memory yet";
 }
 
+static const char *say_all_is_well(const ul_inquiry *self)
+{
+    if (self->out->steps.count < (self->has_stacks ? 3 : 5))
+        return "The job did not run out of memory. Too few steps were found to tell if it leaks.";
+    return self->out->growth.is_leak ? "The job did not run out of memory, and grows only a little."
+                                     : "The job did not run out of memory, and shows no leak.";
+}
+
 void ul_word_verdict(ul_inquiry *self)
 {
     ul_explanation *out = self->out;
@@ -77,8 +85,7 @@ void ul_word_verdict(ul_inquiry *self)
         out->verdict = ul_say(out, "%s %s", out->verdict, first.text);
     }
     if (out->cause == UL_CAUSE_NONE)
-        out->headline =
-            out->over_budget ? "" : "The job did not run out of memory, and shows no leak.";
+        out->headline = out->over_budget ? "" : say_all_is_well(self);
     else if (!self->events && !out->over_capacity)
         out->headline =
             "This snapshot has no history, so it shows who held the memory but no cause.";
