@@ -50,6 +50,7 @@ typedef enum ul_part {
     UL_PART_SPLIT,     /* Cached in a segment that a live block pins. */
     UL_PART_ELSEWHERE, /* Cached for another pool or stream than the request's. */
     UL_PART_IDLE,      /* Cached in whole segments or pages, which can go back to the device. */
+    UL_PART_UNKNOWN,   /* Cached, where the file does not show as which of those. */
     UL_PART_OUTSIDE,   /* The context, libraries, other processes. Needs the capacity. */
     UL_PART_FREE,      /* On the device. Needs a failure or the capacity. */
     UL_PART_COUNT
@@ -127,7 +128,7 @@ typedef struct ul_moment {
 
     uint64_t reserved;
     uint64_t parts[UL_PART_COUNT];
-    bool knows_outside, knows_free;
+    bool knows_outside, knows_free, knows_pieces;
     uint64_t largest_free;         /* Of the cached blocks that the request could have had. */
     uint64_t roles[UL_ROLE_COUNT]; /* These add up to the bytes in use, */
     UL_ARRAY(ul_holder) holders;   /* and so do these, the largest first. */

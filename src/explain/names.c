@@ -29,6 +29,7 @@ static const words PARTS[UL_PART_COUNT] = {{"in_use", "in use"},
                                            {"cached_split", "cached but split"},
                                            {"cached_elsewhere", "cached in another pool or stream"},
                                            {"cached_idle", "cached and idle"},
+                                           {"cached_unknown", "cached, in unknown pieces"},
                                            {"outside_allocator", "outside the allocator"},
                                            {"device_free", "free on the device"}};
 

@@ -4,6 +4,8 @@
 
 #define MAX_FRAMES 256
 
+static const char ENGINE[] = "autograd::engine::evaluate_function";
+
 typedef struct open_range {
     const ul_trace_range *range;
     uint64_t path; /* A hash of it and all around it. */
@@ -14,7 +16,8 @@ typedef struct sweeper {
     ul_trace *trace;
     UL_ARRAY(open_range) open; /* Outermost first. */
     ul_map stack_of_path;
-    ul_values names; /* The snapshot's text. */
+    ul_values names;   /* The snapshot's text. */
+    uint32_t backward; /* The stack of the backward pass alone, once there is one. */
 } sweeper;
 
 static int compare_moments(uint32_t thread, int64_t time, uint32_t other_thread, int64_t other_time)
@@ -103,11 +106,31 @@ static ul_status enter(sweeper *self, const ul_trace_range *range)
     return UL_PUSH(self->open, (open_range){range, path, outer.in_python || range->is_python});
 }
 
+/* Whether the range is the first of a thread that runs the backward pass. */
+static bool begins_autograd(const ul_trace *trace, const ul_trace_range *range)
+{
+    return (range == trace->ranges.items || range[-1].thread != range->thread) &&
+           !strncmp(ul_trace_text(trace, range->name), ENGINE, strlen(ENGINE));
+}
+
+/* The profiler may lose that thread's ranges after one step, and keep its memory events. */
+static ul_status put_in_backward(sweeper *self, ul_trace_change *change)
+{
+    ul_snapshot *out = self->trace->out;
+    if (!self->backward) {
+        UL_TRY(UL_PUSH(out->stacks, (ul_stack){out->frames.count, 1}));
+        UL_TRY(add_frame(self, ENGINE, &ENGINE[strlen(ENGINE)], false));
+        self->backward = (uint32_t)out->stacks.count;
+    }
+    change->stack = self->backward;
+    return UL_OK;
+}
+
 static ul_status sweep(sweeper *self)
 {
     ul_trace *trace = self->trace;
     UL_TRY(ul_values_init(&self->names, (const char *[]){""}, 1));
-    size_t next = 0;
+    size_t next = 0, autograd_thread = SIZE_MAX;
     for (size_t i = 0; i < trace->changes.count; i++) {
         ul_trace_change *change = &trace->changes.items[i];
         for (; next < trace->ranges.count; next++) {
@@ -115,9 +138,12 @@ static ul_status sweep(sweeper *self)
             if (compare_moments(range->thread, range->start_ns, change->thread, change->time_ns) >
                 0)
                 break;
+            autograd_thread = begins_autograd(trace, range) ? range->thread : autograd_thread;
             UL_TRY(enter(self, range));
         }
         close_before(self, change->thread, change->time_ns);
+        if (!self->open.count && change->thread == autograd_thread)
+            UL_TRY(put_in_backward(self, change));
         if (!self->open.count)
             continue;
         const uint64_t *known =

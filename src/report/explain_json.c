@@ -8,14 +8,19 @@ static void write_count(ul_json *json, const char *key, uint64_t count)
     ul_json_optional(json, key, true, count);
 }
 
+static bool is_known(const ul_moment *moment, ul_part part)
+{
+    if (part >= UL_PART_SPLIT && part <= UL_PART_IDLE)
+        return moment->knows_pieces;
+    return part == UL_PART_OUTSIDE ? moment->knows_outside
+                                   : part != UL_PART_FREE || moment->knows_free;
+}
+
 static void write_parts(ul_json *json, const ul_moment *moment)
 {
     ul_json_open(json, "parts", '{');
-    for (ul_part part = 0; part < UL_PART_COUNT; part++) {
-        bool known = part == UL_PART_OUTSIDE ? moment->knows_outside
-                                             : part != UL_PART_FREE || moment->knows_free;
-        ul_json_optional(json, ul_part_name(part), known, moment->parts[part]);
-    }
+    for (ul_part part = 0; part < UL_PART_COUNT; part++)
+        ul_json_optional(json, ul_part_name(part), is_known(moment, part), moment->parts[part]);
     ul_json_close(json, '}');
     ul_json_open(json, "roles", '{');
     for (ul_role role = 0; role < UL_ROLE_COUNT; role++)

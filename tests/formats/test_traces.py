@@ -53,7 +53,9 @@ def test_the_totals_give_what_is_older_than_the_trace():
     result = explain(trace(MIDRUN))
     assert (result["device"], result["cause"], result["what_if"]) == (1, "none", [])
     assert (result["peak_requested_bytes"], result["peak_reserved_bytes"]) == (220 * MIB, 300 * MIB)
-    assert result["moment"]["parts"]["device_free"] == 701 * MIB
+    parts = result["moment"]["parts"]
+    assert (parts["cached_unknown"], parts["device_free"]) == (80 * MIB, 701 * MIB)
+    assert parts["cached_idle"] is parts["cached_split"] is None
     expected = {("train.py", 5, "step"): 30, (None, None, "aten::mm"): 100, (None, None, None): 90}
     assert holders(result) == expected
 
@@ -73,6 +75,32 @@ def test_an_early_trace_has_sizes_and_call_stacks_only():
     result = explain(trace(events))
     assert (result["peak_requested_bytes"], result["peak_reserved_bytes"]) == (28 * MIB, 0)
     assert holders(result)["a (1)/job.py", 46, "<module>"] == 8
+    assert result["moment"]["parts"]["device_free"] is None
+    assert "older than the trace" in " ".join(result["notes"])
+
+
+@pytest.mark.parametrize(
+    ("held", "asked", "kind", "cause", "words"),
+    [
+        (8, 100, 0, "unknown", "how much memory there was"),
+        (8, 100, 1, "unknown", "Another process or a limit"),
+        (8, 2000, 1, "large_allocation", "more than all of the device's 1001.00 MiB"),
+        (100, 900, 1, "large_allocation", "90% of the device's"),
+    ],
+)
+def test_a_failure_is_explained_only_on_a_device_that_is_filled(held, asked, kind, cause, words):
+    shared = {"totals": (held, held), "kind": kind}
+    events = [memory(1, held, 1, **shared), memory(2, asked, name="[OutOfMemory]", **shared)]
+    result = explain(trace(events))
+    assert result["cause"] == cause and words in " ".join([result["verdict"], *result["notes"]])
+
+
+def test_the_autograd_thread_is_known_after_its_ranges_stop():
+    events = [span(0, 9, "aten::mm"), memory(1, 1, 1), memory(2, -1, 1)]
+    events += [span(10, 5, "autograd::engine::evaluate_function: MmBackward0", tid=8)]
+    events += [memory(20 + i, 1, 2 + i, tid=8) for i in range(40)]
+    events += [memory(70 + i, -1, 2 + i, tid=8) for i in range(40)]
+    assert explain(trace(events))["moment"]["roles"]["activations"] == 0
 
 
 @pytest.mark.parametrize("step", ["ProfilerStep#1", "Optimizer.step#SGD.step"])

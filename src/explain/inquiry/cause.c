@@ -113,6 +113,15 @@ static ul_cause blame_cache(const ul_inquiry *self)
     return is_foreign ? UL_CAUSE_STREAM_CACHE : UL_CAUSE_FRAGMENTATION;
 }
 
+/* A trace does not say what was free, so its figures explain only a device that they fill. */
+static bool may_have_had_room(const ul_inquiry *self)
+{
+    const ul_moment *moment = &self->out->moment;
+    uint64_t usual = ul_min(USUAL_OUTSIDE, self->device_size / 8);
+    return self->out->snapshot->origin != UL_ORIGIN_ALLOCATOR &&
+           (!self->device_size || moment->reserved + moment->request + usual < self->device_size);
+}
+
 static ul_cause cause_of_failure(ul_inquiry *self)
 {
     const ul_explanation *out = self->out;
@@ -120,6 +129,8 @@ static ul_cause cause_of_failure(ul_inquiry *self)
         return UL_CAUSE_UNKNOWN;
     if (is_leak(self))
         return UL_CAUSE_LEAK;
+    if (may_have_had_room(self))
+        return UL_CAUSE_UNKNOWN;
     if (is_limit(self))
         return UL_CAUSE_LIMIT;
     if (is_outside(self))

@@ -110,8 +110,8 @@ ul_finding ul_split_finding(ul_inquiry *self)
     uint32_t site = moment->site;
     const char *text;
     if (!self->has_layout)
-        text =
-            ul_say(out, "%s is cached, but the file does not show in what pieces.", UL_SIZE(split));
+        text = ul_say(out, "%s is cached, but the file does not show in what pieces.",
+                      UL_SIZE(split = moment->parts[UL_PART_UNKNOWN]));
     else if (rounding > ul_max(split, other))
         text = ul_say(out, "%s is lost to the rounding of blocks.", UL_SIZE(split = rounding));
     else if (other > split)
@@ -167,13 +167,14 @@ ul_finding ul_large_finding(ul_inquiry *self)
     uint64_t bytes = life ? life->requested : out->moment.request;
     uint32_t site = life ? life->site : out->moment.site;
     uint32_t inner = life ? ul_call_of(self, life)->inner : out->moment.inner;
-    const char *share = bytes > out->usable
-                            ? "more than all"
-                            : ul_say(out, "%.0f%%", 100 * (double)bytes / (double)out->usable);
-    const char *text =
-        ul_say(out, "One tensor of %s, %s%s%s, %s %s of %s.", UL_SIZE(bytes),
-               life ? "made" : "asked for", ul_at(self, site), ul_say_at(out, " by way of ", inner),
-               life ? "takes" : "would take", share, say_usable(out));
+    bool of_device = !out->moment.knows_free && self->device_size;
+    uint64_t whole = of_device ? self->device_size : out->usable;
+    const char *share = bytes > whole ? "more than all"
+                                      : ul_say(out, "%.0f%%", 100 * (double)bytes / (double)whole);
+    const char *text = ul_say(
+        out, "One tensor of %s, %s%s%s, %s %s of %s.", UL_SIZE(bytes), life ? "made" : "asked for",
+        ul_at(self, site), ul_say_at(out, " by way of ", inner), life ? "takes" : "would take",
+        share, of_device ? ul_say(out, "the device's %s", UL_SIZE(whole)) : say_usable(out));
     return make(UL_CAUSE_LARGE_ALLOCATION, text, bytes, site);
 }
 

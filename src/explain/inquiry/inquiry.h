@@ -181,10 +181,4 @@ static inline uint32_t ul_horizon(const ul_inquiry *self)
     return self->out->failed ? self->failure : self->events;
 }
 
-static inline uint64_t ul_cached_bytes(const ul_moment *moment)
-{
-    return moment->parts[UL_PART_SPLIT] + moment->parts[UL_PART_ELSEWHERE] +
-           moment->parts[UL_PART_IDLE];
-}
-
 #endif

@@ -16,6 +16,9 @@ static void note_source(ul_inquiry *self)
         ul_add_note(out,
                     "The file's segments contradict its events, so the cache is not broken down "
                     "and no setting is tried.");
+    if (out->snapshot->origin == UL_ORIGIN_EARLY_TRACE)
+        ul_add_note(out, "The trace has no totals, so the figures leave out the cache, and "
+                         "whatever is older than the trace, such as the parameters.");
     if (out->snapshot->origin == UL_ORIGIN_HOST_TRACE)
         ul_add_note(out, "The trace has no device memory. These figures are of the host's.");
     if (self->events && !self->has_stacks)
@@ -69,7 +72,7 @@ static bool has_greedy_trial(const ul_explanation *out)
 static const char *capacity_at_peak(ul_inquiry *self)
 {
     ul_explanation *out = self->out;
-    if (self->device_size)
+    if (self->device_size && (out->moment.knows_free || out->options.capacity))
         return "The whole capacity is taken to be PyTorch's. On a real GPU the CUDA context takes "
                "some hundreds of MiB of it.";
     if (out->trials.count && self->timeline.capacity)
@@ -86,6 +89,14 @@ static const char *capacity_at_peak(ul_inquiry *self)
 static const char *capacity_at_failure(ul_inquiry *self)
 {
     ul_explanation *out = self->out;
+    if (!out->moment.knows_free && out->cause == UL_CAUSE_UNKNOWN)
+        return self->device_size
+                   ? ul_say(
+                         out,
+                         "The file does not say what was free of the device's %s. Another process "
+                         "or a limit may be the cause: the error's message would show that.",
+                         UL_SIZE(self->device_size))
+                   : "The file does not say how much memory there was.";
     if (!out->moment.knows_free)
         return "The file does not say what the device had free, which is taken to be nothing.";
     if (!self->device_size && out->cause != UL_CAUSE_LIMIT)

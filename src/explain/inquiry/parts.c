@@ -143,10 +143,10 @@ static ul_status count_parts(ul_inquiry *self, const ul_extent *request, tenants
                     moment->parts[UL_PART_WAITING];
     if (!self->has_layout) {
         moment->reserved = ul_max(moment->reserved, held);
-        moment->parts[moment->kind == UL_MOMENT_FAILURE ? UL_PART_SPLIT : UL_PART_IDLE] =
-            moment->reserved - held;
+        moment->parts[UL_PART_UNKNOWN] = moment->reserved - held;
         return UL_OK;
     }
+    moment->knows_pieces = true;
     const tenant *next = live->items;
     for (size_t i = 0; i < self->map.segments.count; i++)
         UL_TRY(count_segment(self, &self->map.segments.items[i], request, &next));
