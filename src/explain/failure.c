@@ -1,5 +1,7 @@
 #include "explain/failure.h"
 
+#include "alloc/torch/torch.h"
+
 #define FIGURE(name) (self->message->figures[UL_FIGURE_##name])
 
 /* A driver cannot hand out its last few pages. */
@@ -52,6 +54,9 @@ static bool is_over_limit(const ul_failure *self)
     ul_figure limit = FIGURE(limit);
     ul_figure wanted = sum(either(self->reserved, self->allocated), self->requested);
     wanted.value += FIGURE(other_allocations).value;
+    /* The caching allocator asks for a whole segment. */
+    if (self->reserved.known && ul_message_is(self->message->framework, "pytorch"))
+        wanted.value += ul_torch_segment_size(self->requested.value) - self->requested.value;
     if (!limit.known || !wanted.known)
         return false;
     /* A device that is full as well would have refused under any limit. */

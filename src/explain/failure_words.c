@@ -62,12 +62,18 @@ static const char *say_full(ul_explanation *out, const ul_failure *self)
 {
     if (!self->allocated.known)
         return "The message does not say who held the rest: this job, or another process.";
-    uint64_t missing = ul_excess(self->requested.value, self->free.value + self->cached.value);
-    if (self->cached.known && !missing)
-        return ul_say(out, "Tensors held %s. The cache had %s more, but in pieces too small.",
-                      SIZE(allocated), SIZE(cached));
-    return ul_say(out, "Tensors held %s, so at least %s must go.", SIZE(allocated),
-                  UL_SIZE(missing));
+    /* Where a figure is missing, all that tensors did not hold may have been unused. */
+    uint64_t unused = (self->free.known && self->cached.known) || !self->capacity.known
+                          ? self->free.value + self->cached.value
+                          : ul_excess(self->capacity.value, self->allocated.value);
+    uint64_t missing = ul_excess(self->requested.value, unused);
+    if (missing)
+        return ul_say(out, "Tensors held %s, so at least %s must go.", SIZE(allocated),
+                      UL_SIZE(missing));
+    return self->cached.value
+               ? ul_say(out, "Tensors held %s. The cache had %s more, but in pieces too small.",
+                        SIZE(allocated), SIZE(cached))
+               : ul_say(out, "Tensors held %s.", SIZE(allocated));
 }
 
 static const char *say_reason(ul_explanation *out, const ul_failure *self)

@@ -49,8 +49,10 @@ static ul_status add_log(runner *self, const char *path, ul_evidence *evidence)
     if (!evidence->log.messages.count)
         return self->job->files.count > 1
                    ? UL_OK
-                   : ul_fail(UL_ERR_FORMAT, "is no memory snapshot or profiler trace, and has no "
-                                            "out-of-memory message in it");
+                   : ul_fail(UL_ERR_FORMAT,
+                             "is no memory snapshot or profiler trace, and has no "
+                             "out-of-memory message in it that ullage knows: give the whole "
+                             "error, with its figures");
     UL_TRY(UL_PUSH(self->job->logs, (ul_job_log){path, evidence->log}));
     evidence->log = (ul_oom_log){0};
     return UL_OK;

@@ -114,14 +114,31 @@ const char *ul_phrase_find(const char *pattern, const char *text, ul_figure *out
     return NULL;
 }
 
+static const char *end_of_figures(const ul_wording *wording, const char *start)
+{
+    const char *end = start + strlen(start);
+    for (const ul_phrase *phrase = wording->phrases; phrase && phrase->pattern; phrase++) {
+        ul_figure unused;
+        const char *after =
+            phrase->is_last ? ul_phrase_find(phrase->pattern, start, &unused) : NULL;
+        end = after && after < end ? after : end;
+    }
+    return end;
+}
+
 ul_status ul_wording_read(const ul_wording *wording, const char *text, const char *start,
                           ul_message *message)
 {
     message->framework = wording->framework;
     message->backend = wording->backend;
     message->kind = wording->kind;
-    for (const ul_phrase *phrase = wording->phrases; phrase && phrase->pattern; phrase++)
-        if (!message->figures[phrase->figure].has_place)
-            ul_phrase_find(phrase->pattern, start, &message->figures[phrase->figure]);
+    const char *end = end_of_figures(wording, start);
+    for (const ul_phrase *phrase = wording->phrases; phrase && phrase->pattern; phrase++) {
+        ul_figure found, *figure = &message->figures[phrase->figure];
+        const char *after =
+            figure->has_place ? NULL : ul_phrase_find(phrase->pattern, start, &found);
+        if (after && after <= end)
+            *figure = found;
+    }
     return wording->finish ? wording->finish(message, text, start) : UL_OK;
 }

@@ -17,8 +17,8 @@ static const ul_phrase TORCH[] = {
     {"$alreadyallocated", IS(allocated)},
     {"$currentactive", IS(active)},
     {"$free;", IS(free)},
-    {"$cached)", IS(reserved_unallocated)},
-    {"$reservedintotal", IS(reserved)},
+    {"$cached)", IS(reserved_unallocated), true},
+    {"$reservedintotal", IS(reserved), true},
     /* From 2.1, which misspells "capacity". 2.3 prints the device as a control character. */
     {"pu?hasatotal", IS(device)},
     {"device#hasatotal", IS(device)},
@@ -28,7 +28,7 @@ static const ul_phrase TORCH[] = {
     {"thisprocesshas$", IS(this_process)},
     {"$isallocatedby", IS(allocated)},
     {"$allocatedinprivatepools", IS(private_pools)},
-    {"$isreservedby", IS(reserved_unallocated)},
+    {"$isreservedby", IS(reserved_unallocated), true},
     {"$allowed;", IS(limit)},
     {0},
 };
@@ -226,6 +226,8 @@ const ul_wording ul_wordings[] = {
     {"defaultcpuallocator:", "pytorch", "host", REQUEST_ALONE},
     {"cudaerror:outofmemory", "pytorch", "cuda", .kind = UL_MESSAGE_DRIVER},
     {"cudadrivererror:outofmemory", "pytorch", "cuda", .kind = UL_MESSAGE_DRIVER},
+    {"tritonerror[cuda]:outofmemory", "pytorch", "cuda", .kind = UL_MESSAGE_DRIVER},
+    {"cudaerrormemoryallocation:outofmemory", "cupy", "cuda", .kind = UL_MESSAGE_DRIVER},
     {"hiperror:outofmemory", "pytorch", "hip", .kind = UL_MESSAGE_DRIVER},
     {"cudaruntimeerror(2):outofmemory", "pytorch", "cuda", .kind = UL_MESSAGE_DRIVER},
     {"cudaerror:cublas_status_alloc_failed", "pytorch", "cuda", .kind = UL_MESSAGE_DRIVER},

@@ -12,6 +12,7 @@
 typedef struct ul_phrase {
     const char *pattern;
     ul_figure_kind figure;
+    bool is_last; /* What follows it is the log's, and has no figures of the message. */
 } ul_phrase;
 
 typedef struct ul_wording {
