@@ -9,6 +9,7 @@ import pickle
 import re
 import subprocess
 import tempfile
+import traceback
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -72,8 +73,10 @@ def _is_segment(item: object) -> bool:
 
 def _content(source: object) -> tuple[str, bytes]:
     """A name for a source that is no path, and its bytes."""
-    if isinstance(source, str | BaseException):
-        return "message", str(source).encode(errors="backslashreplace")
+    if isinstance(source, BaseException):
+        source = "".join(traceback.format_exception(source))
+    if isinstance(source, str):
+        return "message", source.encode(errors="backslashreplace")
     if isinstance(source, bytes):
         return "input", source
     if isinstance(source, Mapping | list):

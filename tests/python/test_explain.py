@@ -39,6 +39,14 @@ def test_a_message_is_told_from_a_path(source):
     assert message["requested"] == 2048 * MIB
 
 
+def test_an_exception_is_read_with_its_type_and_traceback():
+    error = MemoryError("Unable to allocate 8.00 GiB for an array")
+    with pytest.raises(MemoryError):
+        raise error
+    found = ullage.explain(error)
+    assert (found.messages[0]["requested"], found.findings[0]["file"]) == (8 << 30, __file__)
+
+
 def test_several_sources_are_ranks(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     jobs = [steady(), steady(), steady(16 * MIB)]
