@@ -22,13 +22,22 @@ size_t ul_utf8_length(const char *text)
     return valid ? length : 0;
 }
 
+/* With the marks that make a terminal turn the rest of the line around. */
+static bool is_control(const unsigned char *bytes, size_t length)
+{
+    if (length == 3 && *bytes == 0xe2)
+        return (bytes[1] == 0x80 && bytes[2] >= 0xaa && bytes[2] <= 0xae) ||
+               (bytes[1] == 0x81 && bytes[2] >= 0xa6 && bytes[2] <= 0xa9);
+    return *bytes < ' ' || *bytes == 0x7f || (*bytes == 0xc2 && bytes[1] < 0xa0);
+}
+
 /* Up to `end`, which is not within a character. */
 static void put_inert(FILE *file, const char *text, const char *end)
 {
     for (size_t length; text < end; text += length) {
         const unsigned char *bytes = (const unsigned char *)text;
         length = ul_utf8_length(text);
-        if (length && *bytes >= ' ' && *bytes != 0x7f && (*bytes != 0xc2 || bytes[1] >= 0xa0)) {
+        if (length && !is_control(bytes, length)) {
             fwrite(text, 1, length, file);
         } else {
             fprintf(file, "\\x%02x", *bytes);

@@ -290,3 +290,9 @@ def test_a_leak_is_ruled_out_only_with_enough_steps(tmp_path):
     assert "Too few steps" in explain(filled(3))["headline"]
     steady = workloads.Training(steps=9, layers=2)
     assert "shows no leak" in explain(record(tmp_path, steady)[0])["headline"]
+
+
+def test_a_name_cannot_turn_a_line_around():
+    history = filled(1, frames=stack("a\u202e\u2067\u2026.py:1:f"))
+    text = ullage("explain", "-", stdin=pickle.dumps(history)).stdout
+    assert "a\\xe2\\x80\\xae\\xe2\\x81\\xa7\u2026.py" in text
