@@ -288,6 +288,8 @@ def test_what_a_smaller_device_would_flush_anyway_is_no_saving(tmp_path):
 
 def test_a_leak_is_ruled_out_only_with_enough_steps(tmp_path):
     assert "Too few steps" in explain(filled(3))["headline"]
+    late = snapshot([segment(0, GIB)], [oom(20 * MIB, 0)])
+    assert "too few steps to show a leak" in " ".join(explain(late)["notes"])
     steady = workloads.Training(steps=9, layers=2)
     assert "shows no leak" in explain(record(tmp_path, steady)[0])["headline"]
 

@@ -45,6 +45,9 @@ static void note_history(ul_inquiry *self)
                        ? " Other settings start without the gaps that the job had left, so "
                          "their figures are estimates."
                        : ""));
+    if (out->failed && !ul_timeline_is_whole(&self->timeline) && out->steps.count < 2)
+        ul_add_note(out, "It has too few steps to show a leak, which would pass for another cause. "
+                         "Record from the start, or with a larger max_entries.");
     if (placements->checked && placements->first_divergence != SIZE_MAX)
         ul_add_note(out,
                     ul_say(out,
