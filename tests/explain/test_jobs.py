@@ -167,3 +167,10 @@ def test_the_names_of_frames_stay_text(name):
     assert all(c == "\n" or c.isprintable() for c in text + data)
     assert "\\x1b[31m\\xc2\\x9b\\x07%s%n\\x0a" in text
     assert json.loads(data)["findings"][0]["file"] == nasty + "x.py"
+
+
+def test_a_kv_cache_of_few_steps_is_not_taken_for_a_graph():
+    history = load(path_of("long_decode"))
+    trace = history["device_traces"][0]
+    del trace[: len(trace) * 4 // 5]
+    assert explain(history)["cause"] == "fragmentation"  # The request itself would have fitted.

@@ -27,6 +27,13 @@ static ul_status place_of(places *all, ul_map *index, const ul_call *call, place
     return UL_OK;
 }
 
+/* The model itself lets go of a cache, layer by layer. A graph is dropped by the model's caller. */
+static bool is_replaced(const ul_inquiry *self, const ul_life *life)
+{
+    const ul_call *freer = &self->calls[self->records[life->freed].stack];
+    return freer->phase == UL_PHASE_FORWARD && freer->path == ul_call_of(self, life)->path;
+}
+
 /* Counts the lives from `*next` that are born of one place with nothing in between. */
 static void count_pass(const ul_inquiry *self, place *from, size_t *next)
 {
@@ -47,7 +54,7 @@ static void count_pass(const ul_inquiry *self, place *from, size_t *next)
         if (is_saved && ul_is_freed_in_backward(self, life)) {
             from->consumed += life->requested;
         } else if (is_saved && life->freed > lives[end - 1].born &&
-                   life->freed < ul_horizon(self)) {
+                   life->freed < ul_horizon(self) && !is_replaced(self, life)) {
             dropped += life->requested;
             dropped_blocks++;
         }
