@@ -36,7 +36,11 @@ CASES = [
     (message(more="23.00 GiB allowed; "), "shortage", "The device was full"),
     (message(free=8000, allocated=15000), "unknown", "The figures do not explain the failure"),
     (message(20, free=24), "shortage", "barely less"),
-    (message(2, free=9000, allocated=380, cached=10, more="400.00 MiB allowed; "), "limit", "Raise"),
+    (
+        message(2, free=9000, allocated=380, cached=10, more="400.00 MiB allowed; "),
+        "limit",
+        "Raise",
+    ),
     (OLD.format("XPU", 12, "", 12), "shortage", "at least 1.00 GiB must go"),
     (ASYNC.replace("2.00", "14.90"), "shortage", "Tensors held 14.90 GiB."),
     (message() + "\ncpu 3; host: 120 GB free; 9 GB allowed;", "shortage", "100.00 MiB of the"),
