@@ -109,7 +109,7 @@ static ul_status count_segment(ul_inquiry *self, const ul_segment_view *segment,
             pin.free += block->size;
             idle += releasable(self, segment, block);
             largest = ul_max(largest, block->size);
-        } else {
+        } else if (*next) {
             pin.pinned_by += block->size;
             pin.blocks++;
             pin.life = ul_min(pin.life, (*next)++->life);
