@@ -108,6 +108,7 @@ def test_memory_outside_the_allocator_is_seen_once_the_device_is_known():
     result = explain(history, "--capacity", "24G")
     assert result["cause"] == "outside_allocator"
     assert result["findings"][0]["bytes"] == 24 * GIB - 2390 * MIB
+    assert "ullage replay --capacity" in result["verdict"]
 
 
 def test_memory_that_the_job_once_had_is_seen_to_be_taken():
@@ -171,6 +172,12 @@ def test_the_line_is_the_users_own(framework, own):
     frames = stack(framework, f"{own}:12:step", "main.py:3:<module>")
     (holder,) = explain(filled(1, frames=frames))["moment"]["holders"]
     assert (holder["file"], holder["line"], holder["function"]) == (own, 12, "step")
+
+
+@pytest.mark.parametrize("command", ["/venv/bin/tune", r"C:\venv\Scripts\tune.exe\__main__.py"])
+def test_a_packages_command_is_not_the_users_code(command):
+    frames = stack("/venv/lib/site-packages/tune/model.py:7:forward", f"{command}:8:<module>")
+    assert explain(filled(1, frames=frames))["moment"]["holders"][0]["line"] == 7
 
 
 def test_segments_alone_show_the_holders_and_no_cause():
@@ -258,3 +265,36 @@ def test_a_history_of_nonsense_still_adds_up(seed):
     inside = [size for key, size in moment["parts"].items() if key != "device_free"]
     assert sum(filter(None, inside)) == moment["reserved_bytes"]
     assert sum(moment["roles"].values()) == moment["parts"]["in_use"]
+
+
+def test_the_page_replaces_nothing_but_a_page(tmp_path):
+    first, second, page = tmp_path / "rank0", tmp_path / "rank1", tmp_path / "page"
+    for path in (first, second):
+        path.write_bytes(pickle.dumps(filled(1)))
+    done = ullage("explain", "--html", first, second)
+    assert done.returncode == 2 and "would be overwritten" in done.stderr
+    assert first.read_bytes() == second.read_bytes()
+    assert ullage("explain", first, "--html", "-").returncode == 2
+    assert [ullage("explain", first, "--html", page).returncode for _ in range(2)] == [0, 0]
+
+
+def test_what_a_smaller_device_would_flush_anyway_is_no_saving(tmp_path):
+    lines = [f"alloc 1 {100 * MIB} 0", "free 1", f"alloc 2 {120 * MIB} 0"]
+    result = explain(record(tmp_path, lines)[0], "--capacity", "130M")
+    assert result["peak_reserved_bytes"] == 220 * MIB and "fits in 130.00 MiB" in result["verdict"]
+    assert max(row["saved_bytes"] or 0 for row in result["what_if"]) == 0
+    assert result["remedies"] == []
+
+
+def test_a_leak_is_ruled_out_only_with_enough_steps(tmp_path):
+    assert "Too few steps" in explain(filled(3))["headline"]
+    late = snapshot([segment(0, GIB)], [oom(20 * MIB, 0)])
+    assert "too few steps to show a leak" in " ".join(explain(late)["notes"])
+    steady = workloads.Training(steps=9, layers=2)
+    assert "shows no leak" in explain(record(tmp_path, steady)[0])["headline"]
+
+
+def test_a_name_cannot_turn_a_line_around():
+    history = filled(1, frames=stack("a\u202e\u2067\u2026.py:1:f"))
+    text = ullage("explain", "-", stdin=pickle.dumps(history)).stdout
+    assert "a\\xe2\\x80\\xae\\xe2\\x81\\xa7\u2026.py" in text

@@ -66,6 +66,14 @@ static const char *say_outcome(ul_inquiry *self)
     return "Not out of memory yet";
 }
 
+static const char *say_all_is_well(const ul_inquiry *self)
+{
+    if (self->out->steps.count < (self->has_stacks ? 3 : 5))
+        return "The job did not run out of memory. Too few steps were found to tell if it leaks.";
+    return self->out->growth.is_leak ? "The job did not run out of memory, and grows only a little."
+                                     : "The job did not run out of memory, and shows no leak.";
+}
+
 void ul_word_verdict(ul_inquiry *self)
 {
     ul_explanation *out = self->out;
@@ -77,19 +85,22 @@ void ul_word_verdict(ul_inquiry *self)
         out->verdict = ul_say(out, "%s %s", out->verdict, first.text);
     }
     if (out->cause == UL_CAUSE_NONE)
-        out->headline =
-            out->over_budget ? "" : "The job did not run out of memory, and shows no leak.";
+        out->headline = out->over_budget ? "" : say_all_is_well(self);
     else if (!self->events && !out->over_capacity)
         out->headline =
             "This snapshot has no history, so it shows who held the memory but no cause.";
     else
         out->headline = ul_say(out, "%s: %s%s.", say_outcome(self), CAUSES[out->cause].headline,
                                CAUSES[out->cause].names_site ? ul_at(self, first.site) : "");
+    if (out->options.capacity && out->moment.kind == UL_MOMENT_PEAK && out->trials.count &&
+        !out->over_capacity)
+        out->verdict = ul_say(out, "%s In a replay it fits in %s.", out->verdict,
+                              UL_SIZE(out->options.capacity));
     if (out->over_budget)
         out->headline = ul_say(out, "%s%sThe peak of %s is over the budget of %s.", out->headline,
                                *out->headline ? " " : "", UL_SIZE(ul_budgeted_peak(self)),
                                UL_SIZE(out->options.budget));
-    else if (out->options.budget)
+    else if (out->options.budget && !out->failed)
         out->verdict = ul_say(out, "%s The peak is within the budget of %s.", out->verdict,
                               UL_SIZE(out->options.budget));
 }
