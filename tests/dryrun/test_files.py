@@ -69,6 +69,46 @@ def test_the_script_sees_its_changes_and_the_real_files_do_not(home, script):
     assert contents(home) == before
 
 
+@pytest.mark.parametrize("cache", ["old", "."])
+def test_older_files_are_safe_in_a_cache_and_under_a_locks_name(home, cache):
+    (home / "uv.lock").write_text("real")
+    before = contents(home)
+    script = "open('old/a.txt', 'w').close(); shutil.rmtree('old'); open('uv.lock', 'w').close()"
+    run(home, script + "; open('w.pt', 'w').close()", HF_DATASETS_CACHE=str(home / cache))
+    assert contents(home) == before
+
+
+def test_libraries_that_open_files_themselves_spare_older_ones(home):
+    """The module stands for h5py: its posix.open() is unseen, as C's is."""
+    (home / "h5py.py").write_text(
+        "import posix\nclass File:\n def __init__(self, name, mode='r'):\n"
+        "  flags = {'r': 0, 'w': posix.O_RDWR | posix.O_TRUNC, 'a': posix.O_RDWR}[mode]\n"
+        "  self.number = posix.open(name, flags)\n"
+    )
+    before = contents(home)
+    script = """
+        from h5py import File
+        os.write(File("log.txt", mode="a").number, b"x")
+        os.write(File("model.pt", "w").number, b"y")
+        print(os.read(File("log.txt").number, 4), os.read(File("model.pt").number, 4))
+    """
+    assert run(home, script) == "b'xeal' b'y'\n" and contents(home) == before
+
+
+def test_a_data_sets_cache_is_read_but_not_added_to(home):
+    (home / "datasets").mkdir()
+    (home / "datasets/arrow_dataset.py").write_text(
+        "class Dataset:\n def _get_cache_file_path(self, key): return f'old/cache-{key}.arrow'"
+    )
+    (home / "old/cache-a_00000_of_00002.arrow").touch()
+    script = """
+        from datasets.arrow_dataset import Dataset
+        print(*map(Dataset()._get_cache_file_path, "ab"))
+    """
+    known, new = run(home, script).split()
+    assert known == "old/cache-a.arrow" and "/scratch-" in new
+
+
 def test_other_new_files_are_real(home):
     script = """
         os.makedirs("plots/a"); open("plots/a/x", "w").write("1"); open("plots/a/x", "a").write("2")

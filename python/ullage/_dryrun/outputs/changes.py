@@ -7,6 +7,7 @@ import errno
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Callable, Iterable
 
 from .overlay import BORROWED, Overlay, failure, is_folder, is_within, lineage
@@ -41,10 +42,14 @@ class Changes(Overlay):
         self._downloads, self._note = downloads, note
 
     def _is_exempt(self, place: str) -> bool:
-        if "/__pycache__/" in f"{place}/" or is_within(place, "/proc"):
-            return True
-        folders = self.scratch, *map(os.path.realpath, self._downloads())
-        return any(is_within(place, folder) for folder in folders)
+        return "/__pycache__/" in f"{place}/" or any(
+            is_within(place, folder) for folder in ("/proc", self.scratch)
+        )
+
+    def _is_download(self, place: str) -> bool:
+        """A cache may be set to a whole disk, so its name makes no older file free to change."""
+        folders = map(os.path.realpath, self._downloads())
+        return any(is_within(place, each) and not is_within(os.getcwd(), each) for each in folders)
 
     def _is_ours(self, place: str) -> bool:
         # A compiler names its output after the temporary file that it is given.
@@ -64,7 +69,7 @@ class Changes(Overlay):
     def _is_real_target(self, place: str, is_made_up: bool = False) -> bool:
         if self._is_exempt(place):
             return not is_made_up or is_within(place, self.scratch)
-        is_made_up = is_made_up or _holds_made_up(os.path.basename(place))
+        is_made_up |= _holds_made_up(os.path.basename(place)) and not self._is_download(place)
         return not is_made_up and self._stays_real(place)
 
     def _claim(self, place: str) -> str:
@@ -128,12 +133,25 @@ class Changes(Overlay):
             self._note(SPARED)
         return upper
 
+    def left_behind(self) -> list[str]:
+        """The new files and folders that stay, but for those that only libraries look at."""
+        here = os.getcwd()
+        temporary = "/dev", tempfile.gettempdir()
+        return [
+            place.removeprefix(here + "/")
+            for place in self.marked("made")
+            if os.path.lexists(place) and not self._is_download(place)
+            if "/." not in place.removeprefix(here) and not place.endswith(".lock")
+            if is_within(place, here) or not any(is_within(place, each) for each in temporary)
+        ]
+
     def for_writing(self, place: str, keeps: bool = False, is_weights: bool = False) -> str:
         """The path to open instead. `keeps` asks for the present contents there."""
         source = self.locate(place)
         if os.path.exists(source) and not os.path.isfile(source):
             return source
-        if place.endswith(".lock") and source == place:
+        is_empty = not os.path.exists(source) or not os.path.getsize(source)
+        if place.endswith(".lock") and source == place and is_empty:
             return self._claim(place)  # It must exclude programs outside the run too.
         if self._is_real_target(place, is_weights):
             return self._claim(place)

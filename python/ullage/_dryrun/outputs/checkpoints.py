@@ -10,7 +10,9 @@ from typing import Any
 from .. import imports
 from .changes import Changes
 
-_READS, _WRITES, _SAVES = "reads", "writes", "saves"
+_READS, _WRITES, _UPDATES, _SAVES = "reads", "writes", "updates", "saves"
+_BY_MODE = "by mode"  # Which is the next argument.
+_MODES = {"w": _WRITES, "a": _UPDATES, "r+": _UPDATES}
 # Each function, and the position and keyword of its path.
 _FUNCTIONS = {
     "torch": [
@@ -31,6 +33,10 @@ _FUNCTIONS = {
         ("Tokenizer.save", 1, "path", _WRITES),
         ("Tokenizer.from_file", 0, "path", _READS),
     ],
+    "cv2": [("imwrite", 0, "filename", _WRITES)],
+    "h5py": [("File.__init__", 1, "name", _BY_MODE)],
+    "pandas": [("DataFrame.to_parquet", 1, "path", _WRITES), ("read_parquet", 0, "path", _READS)],
+    "pyarrow.parquet": [("ParquetWriter.__init__", 1, "where", _WRITES)],
 }
 
 
@@ -56,20 +62,28 @@ def _redirected(files: Changes, target: Any, use: str) -> Any:
             if use == _SAVES:
                 _divert_open_file(files, target)
             return target
-        place = files.place_of(os.fsdecode(target))
-        found = (
-            files.locate(place) if use == _READS else files.for_writing(place, False, use == _SAVES)
-        )
+        if use != _SAVES and "://" in os.fsdecode(target):
+            return target
+        place = files.place_of(os.path.expanduser(os.fsdecode(target)))
+        if use == _READS:
+            found = files.locate(place)
+        else:
+            found = files.for_writing(place, use == _UPDATES, use == _SAVES)
         return target if found == place and os.path.exists(target) else found
 
 
 def _redirecting(files: Changes, real: Any, place: int, keyword: str, use: str) -> Any:
     @functools.wraps(real, updated=())
     def call(*args: Any, **kwargs: Any) -> Any:
+        how = use
+        if use == _BY_MODE:
+            how = _MODES.get(
+                args[place + 1] if args[place + 1 :] else kwargs.get("mode", ""), _READS
+            )
         if place < len(args):
-            args = (*args[:place], _redirected(files, args[place], use), *args[place + 1 :])
+            args = (*args[:place], _redirected(files, args[place], how), *args[place + 1 :])
         elif keyword in kwargs:
-            kwargs[keyword] = _redirected(files, kwargs[keyword], use)
+            kwargs[keyword] = _redirected(files, kwargs[keyword], how)
         return real(*args, **kwargs)
 
     return call

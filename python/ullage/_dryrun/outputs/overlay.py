@@ -89,6 +89,9 @@ class Overlay:
     def is_marked(self, kind: str, place: str) -> bool:
         return any(kind + each in self._marks for each in lineage(place))
 
+    def marked(self, kind: str) -> list[str]:
+        return sorted(each.removeprefix(kind) for each in self._marks if each.startswith(kind))
+
     def shows_real(self, place: str) -> bool:
         return os.path.lexists(place) and not self.is_marked("gone", place)
 

@@ -105,6 +105,19 @@ def _keep_mlflow_local(module: Any) -> None:
     module.set_tracking_uri = lambda uri: None
 
 
+def _divert_mapped_data(module: Any) -> None:
+    """A real run would reuse what Dataset.map() has cached, such as a model's embeddings."""
+    real = module.Dataset._get_cache_file_path
+
+    def cache_file(*args: Any, **kwargs: Any) -> str:
+        path = Path(real(*args, **kwargs))
+        if any(path.parent.glob(f"{path.stem}*{path.suffix}")):  # Each worker writes a part.
+            return str(path)
+        return str(report.folder() / "caches" / path.name)
+
+    module.Dataset._get_cache_file_path = cache_file
+
+
 def _hub_reply(module: Any, api: Any, name: str, repository: str) -> Any:
     address = f"{api.endpoint}/{repository if '/' in repository else 'dry-run/' + repository}"
     if name == "create_repo":
@@ -141,4 +154,5 @@ def install(scratch: Path) -> None:
     for name in _ARGUMENTS:
         imports.after(name, _silence_tracker)
     imports.after("mlflow.tracking._tracking_service.utils", _keep_mlflow_local)
+    imports.after("datasets.arrow_dataset", _divert_mapped_data)
     imports.after("huggingface_hub.hf_api", _skip_hub_changes)
