@@ -13,10 +13,11 @@ static void note_ending(const ul_dry_result *result, ul_listener listener)
     const char *const units[2][2] = {{"steps", "step"}, {"forward passes", "forward pass"}};
     if (REASONS[process->ending])
         ul_tell(listener,
-                "Stopped after %s %s, %s. What the script does later, such as an evaluation or a "
+                "Stopped after %s %s, %s. What the script does later, such as %s or a "
                 "longer batch, is not counted: --steps all runs it to its end.",
                 ul_count_text(process->steps).text,
-                units[process->steps_are_passes][process->steps == 1], REASONS[process->ending]);
+                units[process->steps_are_passes][process->steps == 1], REASONS[process->ending],
+                process->steps_are_passes ? "training" : "an evaluation");
     else if (result->is_at_least)
         ul_tell(listener, "The command failed before its end, so it may need more.");
     if (process->ending == UL_DRY_ASKED && process->steps == 1 && !process->steps_are_passes)

@@ -3,8 +3,8 @@
 import sys
 
 from bench.dry_run import SCRIPTS
-from dry_runs import dry_run, dry_run_command
-from helpers import MIB
+from dry_runs import command_for, dry_run, dry_run_command
+from helpers import MIB, ullage
 
 
 def test_an_endless_loop_stops_with_its_workers_and_two_optimisers_share_a_step():
@@ -27,6 +27,53 @@ def test_an_endless_loop_stops_with_its_workers_and_two_optimisers_share_a_step(
     result = dry_run(script)
     assert result["ending"] == "repeated" and "saved" not in result["output"]
     assert "Each step leaves 100 more bytes" in result["warnings"][-1]["message"]
+
+
+def test_neither_preparing_data_nor_one_of_two_optimisers_ends_the_run(tmp_path):
+    script = f"""
+        import os, torch
+        os.chdir({str(tmp_path)!r}); open("DONE", "w").close()
+        critic = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(200))).cuda()
+        for prepare in torch.nn.Identity(), torch.nn.Linear(8, 8):
+            data = [prepare(torch.ones(8)) for _ in range(1100)]
+        late, unused = (torch.nn.Linear(4096, 4096).cuda() for _ in range(2))
+        often, seldom = (torch.optim.Adam(each.parameters()) for each in (critic, late))
+        never = torch.optim.Adam(unused.parameters())
+        for step in range(1, 46):
+            critic(torch.ones(8, device="cuda")).sum().backward()
+            often.step()
+            if step == 45:
+                late(torch.ones(4096, device="cuda")).sum().backward()
+                seldom.step()
+    """
+    result = dry_run(script)
+    assert result["ending"] == "finished" and result["peak_allocated_bytes"] > 5 * 64 * MIB
+    assert [each["place"] for each in result["warnings"]] == ["<string>:9"]
+    assert result["notes"][-1].endswith("made-up figures: DONE.")
+
+
+def test_a_child_that_fails_gives_no_verdict_though_its_parent_goes_on():
+    script = """
+        import multiprocessing, torch
+        child = multiprocessing.get_context("fork").Process(
+            target=lambda: torch.ones(1, device="cuda").no_such_method())
+        child.start(), child.join()
+    """
+    done = ullage("dry-run", "--gpu", "t4", "--", *command_for(script))
+    assert done.returncode == 2 and "a process of the command failed" in done.stderr
+
+
+def test_a_trainer_that_stops_before_its_evaluation_says_so(tmp_path):
+    script = f"""
+        import torch, transformers as hf
+        model = hf.GPT2LMHeadModel(hf.GPT2Config(n_layer=1, n_embd=8, n_head=1))
+        data = [dict.fromkeys(("input_ids", "labels"), torch.arange(8))] * 64
+        options = hf.TrainingArguments({str(tmp_path)!r}, eval_strategy="epoch")
+        hf.Trainer(model, options, train_dataset=data, eval_dataset=data).train()
+    """
+    warnings = dry_run(script, "--steps", 2)["warnings"]
+    assert "not yet evaluated" in warnings[-1]["message"]
+    assert not any("No step" in each["message"] for each in warnings)
 
 
 def test_without_an_optimiser_passes_are_steps():

@@ -2,13 +2,14 @@
 
 import multiprocessing.util
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from typing import NoReturn
 
 import torch
 
-from . import counters, ranks, report, standin, steps
+from . import counters, outputs, pending, ranks, report, standin, steps
 
 LIBRARIES = {
     "cusolver": "cuSOLVER (torch.linalg's factorisations and solvers)",
@@ -30,6 +31,7 @@ _finishing = threading.Lock()
 def install() -> None:
     counters.install()
     steps.install(_stop)
+    pending.install()
     standin.listen(_read_news)
     torch.cuda._lazy_call(_begin)
 
@@ -45,7 +47,12 @@ def _begin() -> None:
         )
     counters.start_history()
     if multiprocessing.parent_process():  # It may end without calling what atexit has.
-        multiprocessing.util.Finalize(None, finish, ["finished"], exitpriority=0)
+        multiprocessing.util.Finalize(None, _finish_child, exitpriority=0)
+
+
+def _finish_child() -> None:
+    """Its parent may well ignore that it failed."""
+    finish("failed" if isinstance(sys.exc_info()[1], Exception) else "finished")
 
 
 def _read_news() -> None:
@@ -92,6 +99,9 @@ def finish(ending: str) -> None:
         if _owner == os.getpid():
             _owner = 0
             counters.save_history()
+            if ending != "failed":
+                pending.warn(0 if steps.are_passes else steps.pattern.steps, ending != "finished")
+            outputs.name_new_files()
             report.write(_lines(ending))
         elif _owner is None:
             report.write()

@@ -23,7 +23,7 @@ class Pattern:
         self.steps = 0
         self.growth = 0  # Bytes that each of the repeating steps has left behind.
         self._patience = patience
-        self._last = self._before_repeats = Reading(0, 0, 0, 0, 0)
+        self.last = self._before_repeats = Reading(0, 0, 0, 0, 0)
         self._seen: dict[tuple[int, int], tuple[int, int]] = {}  # The last step, and what was live.
         self._repeats = 0
         self._peak = self._peak_step = 0
@@ -42,7 +42,7 @@ class Pattern:
         return "steady" if is_steady else None
 
     def _follow_repeats(self, now: Reading) -> None:
-        last, self._last = self._last, now
+        last, self.last = self.last, now
         work = now.allocations - last.allocations, now.requested_bytes - last.requested_bytes
         step, live = self._seen.get(work, (0, 0))
         self._seen[work] = self.steps, now.live_bytes

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from . import report, standin
-from .pattern import Pattern, Reading
+from . import pending, report, standin
+from .pattern import ENOUGH_STEPS, Pattern, Reading
 
 PATIENCE_WITH_PASSES = 10  # An evaluation may come before the training.
 
@@ -31,8 +31,9 @@ def install(stop: Callable[[str], None]) -> None:
     initialise = torch.optim.Optimizer.__init__
 
     @functools.wraps(initialise)
-    def initialise_and_count(*arguments: Any, **options: Any) -> None:
-        initialise(*arguments, **options)
+    def initialise_and_count(optimiser: Any, *arguments: Any, **options: Any) -> None:
+        initialise(optimiser, *arguments, **options)
+        pending.add_optimiser(optimiser)
         _count_optimiser_steps()
 
     torch.optim.Optimizer.__init__ = initialise_and_count
@@ -57,12 +58,13 @@ def _unhooking(compile: Callable[..., object]) -> Callable[..., object]:
     return unhook_and_compile
 
 
-def _before_module(module: object, _: object) -> None:
+def _before_module(module: Any, _: object) -> None:
     global _model
     if torch.compiler.is_compiling():
         return
     if _model is None or _model() is None:
-        _model = weakref.ref(module)
+        # A transform of the data is a module too, but has no parameters.
+        _model = weakref.ref(module) if next(module.parameters(), None) is not None else None
     elif _model() is module:
         _end_step()
 
@@ -78,6 +80,7 @@ def _after_optimiser(optimiser: object, *_: object) -> None:
     """Several optimisers may share a step. It is counted at the first of them."""
     if torch.compiler.is_compiling():
         return
+    pending.has_stepped(optimiser)
     if not _stepped or id(optimiser) in _stepped:
         _stepped.clear()
         _end_step()
@@ -88,9 +91,11 @@ def _end_step() -> None:
     if not torch.cuda.is_initialized() or torch.cuda.is_current_stream_capturing():
         return
     now = _read()
-    if not now.allocations:
-        return
+    if now.allocations == (pattern.last.allocations if are_passes else 0):
+        return  # The work was the host's.
     ending = pattern.add(now)
+    if ending == "repeated" and pending.awaits_optimiser() and pattern.steps < ENOUGH_STEPS:
+        ending = None
     if _limit:
         ending = "steps" if str(pattern.steps) == _limit else None
     if not ending:
