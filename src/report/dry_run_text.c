@@ -60,7 +60,9 @@ static void put_headline(const ul_dry_result *result, FILE *file)
         fputs(" at ", file);
         ul_put_inert(file, result->process->failure_place);
     }
-    fputs(".\nThe figures are from running on past that.\n", file);
+    fputs(".\nThe figures are from running on past that. If the script catches the error, use "
+          "--raise-oom.\n",
+          file);
 }
 
 static void put_figures(const ul_dry_result *result, FILE *file)
