@@ -109,6 +109,12 @@ def test_a_data_sets_cache_is_read_but_not_added_to(home):
     assert known == "old/cache-a.arrow" and "/scratch-" in new
 
 
+def test_what_another_program_puts_in_a_new_folder_stays(home):
+    script = "os.makedirs('runs/7'); os.system('mv model.pt runs'); Path('runs/7/w.pt').touch()"
+    run(home, script)
+    assert os.listdir(home / "runs") == ["model.pt"]
+
+
 def test_other_new_files_are_real(home):
     script = """
         os.makedirs("plots/a"); open("plots/a/x", "w").write("1"); open("plots/a/x", "a").write("2")

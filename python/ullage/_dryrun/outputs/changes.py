@@ -73,7 +73,7 @@ class Changes(Overlay):
         return not is_made_up and self._stays_real(place)
 
     def _claim(self, place: str) -> str:
-        if not os.path.lexists(place) and not self._is_ours(place):
+        if not os.path.lexists(place) and not self._is_exempt(place):
             self.mark("made", place)
         return place
 
@@ -115,12 +115,21 @@ class Changes(Overlay):
         if is_folder(self.upper(place)) and to != self.upper(place):
             os.rmdir(self.upper(place))
 
+    def _has_made_all_in(self, folder: str) -> bool:
+        """Another program, such as a real run, may have put something there since."""
+        made = set(self.marked("made"))
+        return all(
+            os.path.join(parent, name) in made
+            for parent, folders, files in os.walk(folder)
+            for name in folders + files
+        )
+
     def _withdraw_folder(self, place: str) -> None:
         """A folder that was made for a checkpoint would pass for one, so it goes too."""
         here = self.place_of(".")
         for folder in reversed(list(lineage(os.path.dirname(place)))):
             is_new = self.is_marked("made", folder) and self.shows_real(folder)
-            if is_new and not is_within(here, folder):
+            if is_new and not is_within(here, folder) and self._has_made_all_in(folder):
                 return self._lift(folder, self.upper(folder))
 
     def _divert(self, place: str, is_weights: bool) -> str:
@@ -140,6 +149,7 @@ class Changes(Overlay):
         return [
             place.removeprefix(here + "/")
             for place in self.marked("made")
+            if not self.is_marked("made", os.path.dirname(place))
             if os.path.lexists(place) and not self._is_download(place)
             if "/." not in place.removeprefix(here) and not place.endswith(".lock")
             if is_within(place, here) or not any(is_within(place, each) for each in temporary)
