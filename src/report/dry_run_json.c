@@ -116,7 +116,7 @@ void ul_dry_write_json(const ul_dry_report *report, FILE *file)
     ul_json_integer(&json, "schema", SCHEMA);
     ul_json_string(&json, "verdict", ul_dry_verdict(result->device->fits, result->is_close));
     write_peaks(&json, result->device);
-    ul_json_bool(&json, "may_need_more", result->is_at_least);
+    ul_json_bool(&json, "needed_is_lower_bound", result->is_at_least);
     ul_json_integer(&json, "headroom_bytes", ul_dry_headroom(result));
     write_run(&json, result);
     write_failure(&json, result);

@@ -164,7 +164,7 @@ def test_there_is_no_figure_from_a_run_that_went_wrong(command, message):
 
 def test_a_job_that_fails_after_it_ran_out_does_not_fit():
     result = dry_run_command(job("90000", then="exit 1"))
-    assert not result["fits"] and result["may_need_more"]
+    assert not result["fits"] and result["needed_is_lower_bound"]
     caught = dry_run_command(job(more="stat 0 1 num_ooms"))
     assert caught["fits"] and "caught an out-of-memory error" in caught["notes"][0]
 
