@@ -63,7 +63,7 @@ test-gpu:
 
 coverage:
 	@find $(BUILD)/coverage -name '*.gcda' -delete 2>/dev/null || true
-	@$(MAKE) test BUILD=$(BUILD)/coverage CMAKE_FLAGS=-DULLAGE_COVERAGE=ON \
+	@$(MAKE) test BUILD=$(BUILD)/coverage CMAKE_FLAGS="$(CMAKE_FLAGS) -DULLAGE_COVERAGE=ON" \
 		PYTEST="-m coverage run --data-file=$(BUILD)/coverage/python.data -m pytest"
 	@$(call with,python) "$$python" -m gcovr $(BUILD)/coverage --filter src/ --filter python/ \
 		--print-summary --fail-under-line 90 --output $(BUILD)/coverage/c.txt && \
