@@ -120,7 +120,7 @@ static int compare_prices(const void *left, const void *right)
  * Offloading has one price, so it takes the names that are dearest to recompute. */
 static ul_status add_descent(finder *self, double room)
 {
-    size_t stride = self->lever_count * 2 * (HOST_SHARES + 1) / self->limit + 1;
+    size_t stride = self->lever_count * 2 * (HOST_SHARES + 1) / (self->limit + 1) + 1;
     double move_price = 2 / self->plan->options.bytes_per_second;
     UL_TRY(start_from_keeping(self));
     for (size_t low = 0, high = self->lever_count, done = 1; low < high; done++) {
@@ -162,8 +162,8 @@ static ul_status add_neighbours(finder *self, size_t number)
            self->mixes->width);
     for (const lever *at = self->levers; at < self->levers + self->lever_count; at++) {
         ul_choice before = self->trial[at->name];
-        for (ul_choice choice = 0; choice < UL_CHOICE_COUNT; choice++) {
-            self->trial[at->name] = choice;
+        for (unsigned choice = 0; choice < UL_CHOICE_COUNT; choice++) {
+            self->trial[at->name] = (ul_choice)choice;
             if (at->allows[choice] && choice != before)
                 UL_TRY(add_if_new(self));
         }

@@ -23,6 +23,7 @@ def prefix(tmp_path_factory):
     """Without zlib, as where only a compiler exists."""
     folder = tmp_path_factory.mktemp("install")
     options = ["-DULLAGE_TESTS=OFF", "-DCMAKE_DISABLE_FIND_PACKAGE_ZLIB=ON", "-DULLAGE_WERROR=OFF"]
+    options.append("-DCMAKE_BUILD_TYPE=Debug")  # Quicker to compile.
     run("cmake", "-S", ROOT, "-B", folder / "build", "-DCMAKE_INSTALL_LIBDIR=lib", *options)
     run("cmake", "--build", folder / "build", "-j", os.cpu_count())
     run("cmake", "--install", folder / "build", "--prefix", folder / "first")

@@ -56,7 +56,8 @@ def test_the_wheel_works_and_carries_zlib(installed):
 
 def test_it_installs_from_git_with_nothing_but_a_compiler(tmp_path):
     without = "-DCMAKE_DISABLE_FIND_PACKAGE_ZLIB=ON -DULLAGE_NVCC="
-    check(install(tmp_path, f"git+file://{ROOT}", CMAKE_ARGS=without))
+    quickly = {"SKBUILD_CMAKE_BUILD_TYPE": "Debug"}
+    check(install(tmp_path, f"git+file://{ROOT}", CMAKE_ARGS=without, **quickly))
 
 
 def test_c_code_built_against_the_package_shares_its_allocators(installed, tmp_path):
