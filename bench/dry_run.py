@@ -1,11 +1,11 @@
 """Dry runs beside the peaks that were measured on real GPUs, and what large ones cost."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
 
+from bench import measure
 from bench.measure import Programs, print_head, print_row
 
 SCRIPTS = Path(__file__).parent / "scripts"
@@ -41,9 +41,7 @@ def cost(programs: Programs) -> None:
     for job, gpus in ("7b", 1), ("70b --parallel fsdp1", 64), ("70b --parallel fsdp2", 64):
         command = [programs.ullage, "dry-run", "--json", "--gpu", "h100", "--gpus", str(gpus)]
         command += ["--", sys.executable, str(SCRIPTS / "llama.py"), *job.split()]
-        with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-            assert process.stdout
-            result = json.load(process.stdout)
-            used = os.wait4(process.pid, 0)[2]
-        figures = result["needed_bytes"] / 2**30, used.ru_utime + used.ru_stime
-        print_row(job, result["steps"], *(f"{x:.1f}" for x in (*figures, used.ru_maxrss / 2**20)))
+        done = measure.cost(command, check=False)
+        result = json.loads(done.stdout)
+        figures = result["needed_bytes"] / 2**30, done.cpu_seconds, done.peak_mib / 1024
+        print_row(job, result["steps"], *(f"{figure:.1f}" for figure in figures))

@@ -1,6 +1,5 @@
 """`ullage explain`, with its whole search, beside the summary that PyTorch prints."""
 
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -12,20 +11,13 @@ ROUNDS = 3
 STEPS_IN_A_MILLION = 633
 
 
-def _cost(command: list[str]) -> tuple[float, float]:
-    """CPU seconds and peak MiB."""
-    done = subprocess.run(["time", "-f", "%U %S %M", *command], capture_output=True, check=True)
-    user, system, kib = map(float, done.stderr.split()[-3:])
-    return user + system, kib / 1024
-
-
 def _compare(title: str, commands: dict[str, list[str]]) -> None:
-    rounds = [{name: _cost(each) for name, each in commands.items()} for _ in range(ROUNDS)]
+    rounds = [{name: measure.cost(each) for name, each in commands.items()} for _ in range(ROUNDS)]
     costs = {name: sorted(taken[name] for taken in rounds)[ROUNDS // 2] for name in commands}
     first = next(iter(costs.values()))
     print_head(title, "program", "CPU seconds", "of the first", "peak MiB", "of the first")
-    for name, (seconds, mib) in costs.items():
-        ratios = f"{seconds / first[0]:.2f}", f"{mib / first[1]:.2f}"
+    for name, (seconds, mib, *_) in costs.items():
+        ratios = f"{seconds / first.cpu_seconds:.2f}", f"{mib / first.peak_mib:.2f}"
         print_row(name, f"{seconds:.2f}", ratios[0], f"{mib:.0f}", ratios[1])
 
 

@@ -1,12 +1,14 @@
 """Running the programs that are compared, and printing tables."""
 
 import re
+import resource
 import statistics
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 ROUNDS = 7
 
@@ -24,6 +26,29 @@ class Programs:
         if name == "PyTorch":
             return [str(self.build / "run_ops_pytorch")]
         return [str(self.build / "run_ops"), "--policy", name]
+
+
+class Cost(NamedTuple):
+    cpu_seconds: float
+    peak_mib: float  # Resident, in the largest of its processes.
+    stdout: str
+    returncode: int
+
+
+def cost(command: Sequence[str], env: Mapping[str, str] | None = None, check: bool = True) -> Cost:
+    """Runs the command, which must be the only child to end meanwhile.
+
+    A child's peak starts from its parent's, so a small program, GNU time, is the parent.
+    """
+    with tempfile.NamedTemporaryFile("r") as kib:
+        full = ["time", "--quiet", "--format=%M", f"--output={kib.name}", *command]
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        done = subprocess.run(full, env=env, capture_output=True, text=True, check=False)
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        if check and done.returncode:
+            raise RuntimeError(f"{command} ended with {done.returncode}:\n{done.stderr}")
+        seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+        return Cost(seconds, int(kib.read()) / 1024, done.stdout, done.returncode)
 
 
 def _figures(line: str) -> dict[str, float]:

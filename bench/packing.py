@@ -1,14 +1,12 @@
 """The planner's packer: how its heuristic grows, and its search beside MiniMalloc."""
 
 import json
-import resource
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from bench.measure import Programs, print_head, print_row
+from bench.measure import Programs, cost, print_head, print_row
 from bench.workloads import Dice
 
 Row = tuple[int, int, int]  # lower, upper, size
@@ -68,17 +66,9 @@ def as_csv(rows: Iterable[Row]) -> str:
     return "id,lower,upper,size\n" + "".join(lines)
 
 
-def _run(command: list[str]) -> tuple[float, subprocess.CompletedProcess[str]]:
-    """The CPU seconds that it took, and its result."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, done
-
-
 def _plan(programs: Programs, path: Path, *options: str) -> tuple[float, Any]:
-    seconds, done = _run([programs.ullage, "plan", str(path), "--json", *options])
-    return seconds, json.loads(done.stdout)
+    done = cost([programs.ullage, "plan", str(path), "--json", *options], check=False)
+    return done.cpu_seconds, json.loads(done.stdout)
 
 
 def _excess(result: Any) -> str:
@@ -100,8 +90,8 @@ def _peer(program: Path | None, path: Path, capacity: int) -> str:
     if not program:
         return "not run"
     options = [f"--input={path}", "--output=/dev/null", f"--capacity={capacity}"]
-    seconds, done = _run(["prlimit", f"--cpu={PEER_SECONDS}", str(program), *options])
-    return f"{seconds:.2f}" + (", unfinished" if done.returncode else "")
+    done = cost(["prlimit", f"--cpu={PEER_SECONDS}", str(program), *options], check=False)
+    return f"{done.cpu_seconds:.2f}" + (", unfinished" if done.returncode else "")
 
 
 def _search(programs: Programs, paths: list[Path], minimalloc: Path | None) -> None:

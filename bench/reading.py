@@ -44,12 +44,6 @@ def _seconds(command: list[str]) -> float:
     return time.perf_counter() - start
 
 
-def _peak_mib(command: list[str]) -> float:
-    """A child's peak starts from its parent's, so a small program must be the parent."""
-    done = subprocess.run(["time", "-f", "%M", *command], capture_output=True, check=True)
-    return int(done.stderr.split()[-1]) / 1024
-
-
 def reading(programs: Programs, snapshot: Path | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = snapshot or Path(folder, "generated.pickle")
@@ -68,7 +62,7 @@ def reading(programs: Programs, snapshot: Path | None) -> None:
 def _compare(path: Path, commands: dict[str, list[str]]) -> None:
     """The first command is the peer."""
     times = measure.interleaved({key: partial(_seconds, each) for key, each in commands.items()})
-    peaks = {name: _peak_mib(command) for name, command in commands.items()}
+    peaks = {name: measure.cost(command).peak_mib for name, command in commands.items()}
     title, peer = f"Reading {path.name}, {path.stat().st_size / 1e6:.0f} MB", next(iter(commands))
     print_head(title, "program", "seconds", "ratio", "peak MiB", "ratio")
     for name in commands:
