@@ -9,7 +9,11 @@ from __future__ import annotations
 from pathlib import Path as _Path
 
 from ullage import _api, _core, _devices, attn_bias, cuda, host, opencl, plan, xpu
-from ullage import jax as jax  # Not in __all__, where it would hide the real one.
+from ullage import (
+    jax as jax,  # These three are not in __all__, where they would hide the real ones.
+)
+from ullage import numpy as numpy
+from ullage import torch as torch
 from ullage._api import (
     Event,
     ExternalStream,
