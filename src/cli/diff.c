@@ -1,5 +1,3 @@
-#include <getopt.h>
-
 #include "base/size.h"
 #include "cli/cli.h"
 #include "explain/job.h"
@@ -8,28 +6,20 @@
 
 #define MAX_PERCENT 10000
 
-static const char HELP[] =
-    "usage: ullage diff A B [OPTIONS]\n"
-    "\n"
-    "Says what changed from run A to run B, by source line and by role.\n"
-    "Each is a PyTorch memory snapshot or a profiler trace. It may be gzipped or zipped,\n"
-    "or - for standard input.\n"
-    "\n"
-    "  --budget SIZE  exit with 1 if B's peak of reserved memory is over this, or B ran out;\n"
-    "                 +SIZE or +PERCENT% is that much over A's peak\n"
-    "  --device N     whose memory (default: one that ran out, else the busiest)\n"
-    "  --json         print JSON\n"
-    "\n"
-    "Exit status: 0 fine, 1 over the budget, 2 bad usage or input.\n"
-    "\n"
-    "  ullage diff main.pickle branch.pickle\n"
-    "  ullage diff main.pickle branch.pickle --budget +2%\n";
+static const cli_option OPTIONS[] = {
+    {'b', "budget", "SIZE",
+     "exit with 1 if B's peak of reserved memory is over this, or B ran out; +SIZE or +PERCENT% is "
+     "that much over A's peak"},
+    {'d', "device", "N", "whose memory (default: one that ran out, else the busiest)"},
+    CLI_JSON_OPTION,
+    {0},
+};
 
 typedef struct request {
     char **paths;
     ul_explain_options options;
     ul_budget budget;
-    bool has_budget, json, help;
+    bool has_budget, json;
 } request;
 
 static ul_status read_budget(const char *text, ul_budget *out)
@@ -47,26 +37,21 @@ static ul_status read_budget(const char *text, ul_budget *out)
                : ul_fail(UL_ERR_INVALID_ARGUMENT, "'%s' is over %d%%", text, MAX_PERCENT);
 }
 
-static ul_status read_arguments(request *self, int argc, char **argv)
+static ul_status read_value(void *context, int key, const char *value)
 {
-    static const struct option OPTIONS[] = {{"budget", required_argument, NULL, 'b'},
-                                            {"device", required_argument, NULL, 'd'},
-                                            {"json", no_argument, NULL, 'j'},
-                                            {"help", no_argument, NULL, 'h'},
-                                            {0}};
-    for (int option, index = 0; (option = getopt_long(argc, argv, ":h", OPTIONS, &index)) != -1;) {
-        UL_TRY(cli_check_option(option, argv));
-        self->help |= option == 'h';
-        self->json |= option == 'j';
-        self->has_budget |= option == 'b';
-        if ((option == 'b' && read_budget(optarg, &self->budget) != UL_OK) ||
-            (option == 'd' && cli_read_device(optarg, &self->options.device) != UL_OK))
-            return ul_fail(UL_ERR_INVALID_ARGUMENT, "--%s: %s", OPTIONS[index].name,
-                           ul_last_error());
-    }
-    self->paths = argv + optind;
-    if (argc - optind != 2 && !self->help)
-        return ul_fail(UL_ERR_INVALID_ARGUMENT, "diff takes two files, not %d", argc - optind);
+    request *self = context;
+    return key == 'b' ? read_budget(value, &self->budget)
+                      : cli_read_device(value, &self->options.device);
+}
+
+static ul_status read_arguments(request *self, const cli_arguments *arguments)
+{
+    self->paths = arguments->operands;
+    self->json = cli_value(arguments, 'j');
+    self->has_budget = cli_value(arguments, 'b');
+    UL_TRY(cli_read_values(arguments, read_value, self));
+    if (arguments->count != 2)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "diff takes two files, not %zu", arguments->count);
     return UL_OK;
 }
 
@@ -95,15 +80,11 @@ static ul_status compare(const request *self, ul_footprint runs[static 2], ul_di
     return UL_OK;
 }
 
-int cli_diff(int argc, char **argv)
+static int run(const cli_arguments *arguments)
 {
     request self = {.options = {UL_BUSIEST_DEVICE, .progress = cli_progress()}};
-    if (read_arguments(&self, argc, argv) != UL_OK)
-        return cli_complain("%s (see ullage diff --help)", ul_last_error());
-    if (self.help) {
-        fputs(HELP, stdout);
-        return EXIT_FINE;
-    }
+    if (read_arguments(&self, arguments) != UL_OK)
+        return cli_misuse(arguments);
     ul_check_streams(false); /* A history has no uses to check. */
     ul_footprint runs[2] = {{0}};
     ul_diff diff = {0};
@@ -115,3 +96,17 @@ int cli_diff(int argc, char **argv)
     ul_footprint_clear(&runs[1]);
     return result;
 }
+
+const cli_command CLI_DIFF = {
+    .name = "diff",
+    .purpose = "what changed between two runs, by source line and role",
+    .usage = "A B [OPTIONS]",
+    .about = "Says what changed from run A to run B, by source line and by role.\n"
+             "Each is a PyTorch memory snapshot or a profiler trace. It may be gzipped or zipped, "
+             "or - for standard input.",
+    .options = OPTIONS,
+    .exit_status = "0 fine, 1 over the budget, 2 bad usage or input.",
+    .examples = "ullage diff main.pickle branch.pickle\n"
+                "ullage diff main.pickle branch.pickle --budget +2%",
+    .run = run,
+};

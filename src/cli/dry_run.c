@@ -1,5 +1,4 @@
 #include <errno.h>
-#include <getopt.h>
 #include <libgen.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -8,40 +7,28 @@
 #include "cli/cli.h"
 #include "dryrun/protocol.h"
 #include "report/dry_run_report.h"
-#include "report/text.h"
 #include "ullage/checker.h"
 
-static const char HELP[] =
-    "usage: ullage dry-run --gpu NAME [OPTIONS] -- COMMAND...\n"
-    "\n"
-    "Says whether a CUDA PyTorch script fits on a GPU that is not here. The script runs unchanged\n"
-    "on a stand-in for CUDA: kernels do nothing, and every allocation is PyTorch's own.\n"
-    "\n"
-    "  --gpu NAME               the GPU to answer as\n"
-    "  --capacity SIZE          its memory, if not the usual (alone, of an a100)\n"
-    "  --gpus N                 run rank 0 of N; torchrun's own options say the same\n"
-    "  --one-process            with --gpus: the script uses them all itself, and is no rank\n"
-    "  --steps N|all            stop after N optimiser steps, or never (default: when they "
-    "repeat)\n"
-    "  --search NAME=LOW..HIGH  find the largest value of {NAME} in the command that fits\n"
-    "  --raise-oom              let the script have the out-of-memory error (default: run on)\n"
-    "  --record FILE            save the history, with stacks, as a PyTorch snapshot\n"
-    "  --html FILE              also write the page of `ullage explain`: who holds the memory\n"
-    "  --json                   print JSON; the script's output goes to standard error\n"
-    "\n"
-    "Exit status: 0 it fits, 1 it does not, 2 bad usage, or no verdict.\n"
-    "\n"
-    "  ullage dry-run --gpu h100 -- python train.py\n"
-    "  ullage dry-run --gpu l4 --search batch=1..256 -- python train.py --batch-size {batch}\n"
-    "  ullage dry-run --gpu a100 -- torchrun --nnodes 8 --nproc-per-node 8 fsdp.py\n"
-    "\n";
+static const cli_option OPTIONS[] = {
+    {'g', "gpu", "NAME", "the GPU to answer as", .word = cli_gpu_word},
+    {'c', "capacity", "SIZE", "its memory, if not the usual (alone, of an a100)"},
+    {'n', "gpus", "N", "run rank 0 of N; torchrun's own options say the same"},
+    {'o', "one-process", NULL, "with --gpus: the script uses them all itself, and is no rank"},
+    {'s', "steps", "N|all", "stop after N optimiser steps, or never (default: when they repeat)"},
+    {'S', "search", "NAME=LOW..HIGH", "find the largest value of {NAME} in the command that fits"},
+    {'R', "raise-oom", NULL, "let the script have the out-of-memory error (default: run on)"},
+    {'r', "record", "FILE", "save the history, with stacks, as a PyTorch snapshot"},
+    {'H', "html", "FILE", "also write the page of `ullage explain`: who holds the memory"},
+    {'j', "json", NULL, "print JSON; the script's output goes to standard error"},
+    {0},
+};
 
 typedef struct request {
     ul_dry_options options;
     ul_dry_search search;      /* Without a name if there is none. */
     const char *record, *html; /* Paths, or NULL. */
     char **command;
-    bool json, help;
+    bool json;
 } request;
 
 static ul_status read_count(const char *text, uint64_t *out)
@@ -66,8 +53,9 @@ static ul_status check_output(const char *path)
     return error ? ul_fail(UL_ERR_IO, "cannot write '%s': %s", path, strerror(error)) : UL_OK;
 }
 
-static ul_status read_value(request *self, int option, const char *value)
+static ul_status read_value(void *context, int option, const char *value)
 {
+    request *self = context;
     ul_dry_options *options = &self->options;
     switch (option) {
     case 'g':
@@ -114,27 +102,14 @@ static ul_status complete(request *self)
     return UL_OK;
 }
 
-static ul_status read_arguments(request *self, int argc, char **argv)
+static ul_status read_arguments(request *self, const cli_arguments *arguments)
 {
-    static const struct option OPTIONS[] = {
-        {"gpu", required_argument, NULL, 'g'},    {"capacity", required_argument, NULL, 'c'},
-        {"gpus", required_argument, NULL, 'n'},   {"steps", required_argument, NULL, 's'},
-        {"search", required_argument, NULL, 'S'}, {"record", required_argument, NULL, 'r'},
-        {"html", required_argument, NULL, 'H'},   {"one-process", no_argument, NULL, 'o'},
-        {"raise-oom", no_argument, NULL, 'R'},    {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},         {0}};
-    for (int option, index = 0; (option = getopt_long(argc, argv, "+:h", OPTIONS, &index)) != -1;) {
-        UL_TRY(cli_check_option(option, argv));
-        self->help |= option == 'h';
-        self->json |= option == 'j';
-        self->options.one_process |= option == 'o';
-        self->options.raises |= option == 'R';
-        if (!strchr("hjoR", option) && read_value(self, option, optarg) != UL_OK)
-            return ul_fail(UL_ERR_INVALID_ARGUMENT, "--%s: %s", OPTIONS[index].name,
-                           ul_last_error());
-    }
-    self->command = argv + optind;
-    return self->help ? UL_OK : complete(self);
+    self->command = arguments->operands;
+    self->json = cli_value(arguments, 'j');
+    self->options.one_process = cli_value(arguments, 'o');
+    self->options.raises = cli_value(arguments, 'R');
+    UL_TRY(cli_read_values(arguments, read_value, self));
+    return complete(self);
 }
 
 static void show_trial(const ul_dry_search *search)
@@ -154,18 +129,11 @@ static int print_and_save(const request *self, const ul_dry_result *result)
     return result->device->fits ? EXIT_FINE : EXIT_VERDICT_NO;
 }
 
-int cli_dry_run(int argc, char **argv)
+static int run(const cli_arguments *arguments)
 {
     request self = {.search.on_trial = show_trial};
-    if (read_arguments(&self, argc, argv) != UL_OK)
-        return cli_complain("%s (see ullage dry-run --help)", ul_last_error());
-    if (self.help) {
-        char gpus[sizeof(ul_gpu_list) + 8];
-        snprintf(gpus, sizeof gpus, "GPUs: %s.", ul_gpu_names().text);
-        fputs(HELP, stdout);
-        ul_put_wrapped(stdout, gpus);
-        return EXIT_FINE;
-    }
+    if (read_arguments(&self, arguments) != UL_OK)
+        return cli_misuse(arguments);
     ul_check_streams(false); /* A history has no uses to check. */
     ul_dry_result result;
     ul_status status = *self.search.name
@@ -177,3 +145,28 @@ int cli_dry_run(int argc, char **argv)
     free(self.search.trials.items);
     return exit_status;
 }
+
+static const char *list_gpus(void)
+{
+    static char text[sizeof(ul_gpu_list) + 8];
+    snprintf(text, sizeof text, "GPUs: %s.", ul_gpu_names().text);
+    return text;
+}
+
+const cli_command CLI_DRY_RUN = {
+    .name = "dry-run",
+    .purpose = "whether a CUDA PyTorch script fits on a GPU that is not here",
+    .usage = "--gpu NAME [OPTIONS] -- COMMAND...",
+    .about = "Says whether a CUDA PyTorch script fits on a GPU that is not here. The script runs "
+             "unchanged on a stand-in for CUDA: kernels do nothing, and every allocation is "
+             "PyTorch's own.",
+    .options = OPTIONS,
+    .exit_status = "0 it fits, 1 it does not, 2 bad usage, or no verdict.",
+    .examples =
+        "ullage dry-run --gpu h100 -- python train.py\n"
+        "ullage dry-run --gpu l4 --search batch=1..256 -- python train.py --batch-size {batch}\n"
+        "ullage dry-run --gpu a100 -- torchrun --nnodes 8 --nproc-per-node 8 fsdp.py",
+    .notes = list_gpus,
+    .takes = CLI_TAKES_A_COMMAND,
+    .run = run,
+};

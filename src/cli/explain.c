@@ -1,4 +1,3 @@
-#include <getopt.h>
 #include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -7,32 +6,22 @@
 #include "report/job_report.h"
 #include "ullage/checker.h"
 
-static const char HELP[] =
-    "usage: ullage explain FILE... [OPTIONS]\n"
-    "\n"
-    "Says why a job ran out of memory, which lines held it, and what makes it fit.\n"
-    "FILE is a PyTorch memory snapshot, a profiler trace, a log with an out-of-memory message,\n"
-    "or a folder with a file for each rank. It may be gzipped or zipped, or - for standard input.\n"
-    "\n"
-    "  --capacity SIZE  the size of the job's device: 23.5GiB, 80G, h100 (default: inferred)\n"
-    "  --budget SIZE    exit with 1 if the peak of reserved memory is over this\n"
-    "  --device N       whose memory (default: one that ran out, else the busiest)\n"
-    "  --json           print JSON\n"
-    "  --html OUT       also write a page with pictures\n"
-    "\n"
-    "Exit status: 0 fine, 1 the job ran out of memory or is over the capacity or the budget,\n"
-    "2 bad usage or input.\n"
-    "\n"
-    "  ullage explain job.pickle\n"
-    "  ullage explain job.pickle --capacity 24GiB --html job.html\n"
-    "\n";
+static const cli_option OPTIONS[] = {
+    {'c', "capacity", "SIZE",
+     "the size of the job's device: 23.5GiB, 80G, h100 (default: inferred)", .word = cli_gpu_word},
+    {'b', "budget", "SIZE", "exit with 1 if the peak of reserved memory is over this"},
+    {'d', "device", "N", "whose memory (default: one that ran out, else the busiest)"},
+    {'o', "html", "FILE", "also write a page with pictures"},
+    CLI_JSON_OPTION,
+    {0},
+};
 
 typedef struct request {
     char **paths;
     size_t count;
     ul_explain_options options;
     const char *html; /* A path, or NULL. */
-    bool json, help;
+    bool json;
 } request;
 
 /* In "--html *.pickle", the first snapshot would be taken for the page's name, and be lost. */
@@ -58,43 +47,29 @@ static ul_status check_page(const char *path)
                              path);
 }
 
-static ul_status read_option(request *self, int option, const char *value)
+static ul_status read_value(void *context, int key, const char *value)
 {
-    self->help |= option == 'h';
-    self->json |= option == 'j';
-    switch (option) {
+    request *self = context;
+    switch (key) {
     case 'c':
         return cli_read_capacity(value, &self->options.capacity);
     case 'b':
         return cli_read_budget(value, &self->options.budget);
     case 'd':
         return cli_read_device(value, &self->options.device);
-    case 'o':
+    default:
         self->html = value;
         return check_page(value);
-    default:
-        return UL_OK;
     }
 }
 
-static ul_status read_arguments(request *self, int argc, char **argv)
+static ul_status read_arguments(request *self, const cli_arguments *arguments)
 {
-    static const struct option OPTIONS[] = {{"capacity", required_argument, NULL, 'c'},
-                                            {"budget", required_argument, NULL, 'b'},
-                                            {"device", required_argument, NULL, 'd'},
-                                            {"html", required_argument, NULL, 'o'},
-                                            {"json", no_argument, NULL, 'j'},
-                                            {"help", no_argument, NULL, 'h'},
-                                            {0}};
-    for (int option, index = 0; (option = getopt_long(argc, argv, ":h", OPTIONS, &index)) != -1;) {
-        UL_TRY(cli_check_option(option, argv));
-        if (read_option(self, option, optarg) != UL_OK)
-            return ul_fail(UL_ERR_INVALID_ARGUMENT, "--%s: %s", OPTIONS[index].name,
-                           ul_last_error());
-    }
-    self->paths = argv + optind;
-    self->count = (size_t)(argc - optind);
-    if (!self->count && !self->help)
+    self->paths = arguments->operands;
+    self->count = arguments->count;
+    self->json = cli_value(arguments, 'j');
+    UL_TRY(cli_read_values(arguments, read_value, self));
+    if (!self->count)
         return ul_fail(UL_ERR_INVALID_ARGUMENT, "explain needs a FILE, or - for standard input");
     return UL_OK;
 }
@@ -112,21 +87,16 @@ static int explain(const request *self)
     else
         result = cli_complain("%s", ul_last_error());
     if (status == UL_ERR_FORMAT)
-        fputs(CLI_HOW_TO_RECORD, stderr);
+        fputs(cli_how_to_record(), stderr);
     ul_job_clear(&job);
     return result;
 }
 
-int cli_explain(int argc, char **argv)
+static int run(const cli_arguments *arguments)
 {
     request self = {.options = {UL_BUSIEST_DEVICE, .progress = cli_progress()}};
-    if (read_arguments(&self, argc, argv) != UL_OK)
-        return cli_complain("%s (see ullage explain --help)", ul_last_error());
-    if (self.help) {
-        fputs(HELP, stdout);
-        fputs(CLI_HOW_TO_RECORD, stdout);
-        return EXIT_FINE;
-    }
+    if (read_arguments(&self, arguments) != UL_OK)
+        return cli_misuse(arguments);
     ul_check_streams(false); /* A history has no uses to check. */
     if (!strcmp(self.paths[0], "-") && isatty(STDIN_FILENO)) {
         fputs("Paste the message, then press Enter and Ctrl-D.\n", stderr);
@@ -134,3 +104,20 @@ int cli_explain(int argc, char **argv)
     }
     return explain(&self);
 }
+
+const cli_command CLI_EXPLAIN = {
+    .name = "explain",
+    .purpose = "why a job ran out of memory, and what makes it fit",
+    .usage = "FILE... [OPTIONS]",
+    .about = "Says why a job ran out of memory, which lines held it, and what makes it fit.\n"
+             "FILE is a PyTorch memory snapshot, a profiler trace, a log with an out-of-memory "
+             "message, or a folder with a file for each rank. It may be gzipped or zipped, or - "
+             "for standard input.",
+    .options = OPTIONS,
+    .exit_status = "0 fine, 1 the job ran out of memory or is over the capacity or the budget, 2 "
+                   "bad usage or input.",
+    .examples = "ullage explain job.pickle\n"
+                "ullage explain job.pickle --capacity 24GiB --html job.html",
+    .notes = cli_how_to_record,
+    .run = run,
+};

@@ -1,45 +1,47 @@
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "cli/cli.h"
-#include "ullage/status.h"
 
-static const struct {
-    const char *name, *purpose;
-    int (*run)(int argc, char **argv);
-} COMMANDS[] = {
-    {"explain", "why a job ran out of memory, and what makes it fit", cli_explain},
-    {"diff", "what changed between two runs, by source line and role", cli_diff},
-    {"replay", "what a recorded job costs under a policy, setting or capacity", cli_replay},
-    {"dry-run", "whether a CUDA PyTorch script fits on a GPU that is not here", cli_dry_run},
-    {"plan", "what a compiled program or a model will need, and which remat policy fits", cli_plan},
-    {"devices", "which devices are here, and how full they are", cli_devices},
+const cli_command *const CLI_COMMANDS[] = {
+    &CLI_EXPLAIN, &CLI_DIFF, &CLI_REPLAY, &CLI_DRY_RUN, &CLI_PLAN, &CLI_DEVICES, NULL,
 };
 
-static void print_help(FILE *file)
+const cli_command *cli_command_find(const char *name)
 {
-    fputs("usage: ullage COMMAND [OPTIONS]\n\nCommands:\n", file);
-    for (size_t i = 0; i < UL_COUNT_OF(COMMANDS); i++)
-        fprintf(file, "  %-10s%s\n", COMMANDS[i].name, COMMANDS[i].purpose);
-    fputs("\n`ullage COMMAND --help` describes one, and `ullage --version` gives the version.\n"
-          "Exit status: 0 fine, 1 the answer is no, 2 bad usage or input.\n",
-          file);
+    const cli_command *const *at = CLI_COMMANDS;
+    while (*at && strcmp(name, (*at)->name) != 0)
+        at++;
+    return *at;
+}
+
+static int run(const cli_command *command, int argc, char **argv)
+{
+    cli_arguments arguments;
+    int result = EXIT_FINE;
+    if (cli_parse(command, argc, argv, &arguments) != UL_OK)
+        result = cli_misuse(&arguments);
+    else if (arguments.help)
+        cli_write_help(command, stdout);
+    else
+        result = command->run(&arguments);
+    free(arguments.given.items);
+    return result;
 }
 
 static int dispatch(int argc, char **argv)
 {
     if (argc < 2) {
-        print_help(stderr);
+        cli_write_overview(stderr);
         return EXIT_BAD_INPUT;
     }
-    for (size_t i = 0; i < UL_COUNT_OF(COMMANDS); i++)
-        if (!strcmp(argv[1], COMMANDS[i].name))
-            return COMMANDS[i].run(argc - 1, argv + 1);
+    const cli_command *command = cli_command_find(argv[1]);
+    if (command)
+        return run(command, argc - 1, argv + 1);
     if (!strcmp(argv[1], "--version"))
         printf("ullage %s\n", ul_version());
     else if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h"))
-        print_help(stdout);
+        cli_write_overview(stdout);
     else
         return cli_complain("'%s' is not a command; `ullage --help` lists them", argv[1]);
     return EXIT_FINE;

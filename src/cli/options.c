@@ -1,28 +1,23 @@
-#include <getopt.h>
 #include <string.h>
 
+#include "base/gpus.h"
 #include "base/size.h"
 #include "cli/cli.h"
 #include "explain/replay.h"
 #include "ullage/backend.h"
 
-const char CLI_HOW_TO_RECORD[] =
-    "To record a history, run this in the job:\n"
-    "    torch.cuda.memory._record_memory_history()      # before the model is built\n"
-    "    ...\n"
-    "    torch.cuda.memory._dump_snapshot(\"job.pickle\")  # at the end, or where it fails\n";
-
-ul_status cli_check_option(int option, char **argv)
+const char *cli_how_to_record(void)
 {
-    if (option == ':')
-        return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%s' needs a value", argv[optind - 1]);
-    if (option != '?')
-        return UL_OK;
-    if (optopt && strncmp(argv[optind - 1], "--", 2) != 0)
-        return ul_fail(UL_ERR_INVALID_ARGUMENT,
-                       "'-%c' is not an option of %s: its options begin with --", optopt, argv[0]);
-    return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%s' is not an option of %s", argv[optind - 1],
-                   argv[0]);
+    return "To record a history, run this in the job:\n"
+           "    torch.cuda.memory._record_memory_history()      # before the model is built\n"
+           "    ...\n"
+           "    torch.cuda.memory._dump_snapshot(\"job.pickle\")  # at the end, or where it "
+           "fails\n";
+}
+
+const char *cli_gpu_word(size_t i)
+{
+    return ul_gpu_at(i) ? ul_gpu_at(i)->name : NULL;
 }
 
 ul_status cli_read_capacity(const char *text, uint64_t *out)

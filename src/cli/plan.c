@@ -1,6 +1,5 @@
 #include "cli/plan.h"
 
-#include <getopt.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -12,44 +11,31 @@
 
 #define HEAD (64 * UL_KIB)
 
-static const char HELP[] =
-    "usage: ullage plan FILE [OPTIONS]\n"
-    "\n"
-    "Says what memory a program will need, before it runs. FILE may be gzipped, or - for standard\n"
-    "input, and is told by its content:\n"
-    "\n"
-    "XLA HLO text from compiled.as_text(), or a dump folder: XLA's stats, and the peak's buffers.\n"
-    "  --platform cpu|gpu|tpu  whose rules apply (default: inferred)\n"
-    "\n"
-    "A Hugging Face config.json or a MaxText YAML: an estimate of a training step, for each "
-    "policy.\n"
-    "  --remat-policy P        one of MaxText's, custom:NAME=device|remat|offload,... or auto\n"
-    "  --batch N               sequences for each device (default: the file's, or 1)\n"
-    "  --seq-len N             tokens in a sequence (default: the file's, or 2048)\n"
-    "  --precision P           of the activations: bf16, fp16 or fp32 (default: the file's, or "
-    "bf16)\n"
-    "  --weight-precision P    of the weights and the optimiser's state (default: fp32)\n"
-    "  --optimizer O           adamw (default), adam, adam_pax, lion, momentum or sgd\n"
-    "  --attention A           fused, or scores: the whole matrix (default: fused in 16 bits)\n"
-    "  --shards N              devices that share the weights, as in FSDP (default: 1)\n"
-    "  --tensor-shards N       how many of those split each layer (default: 1)\n"
-    "  --platform gpu|tpu|cpu  whose compiler to follow (default: the YAML's, or gpu)\n"
-    "  --tflops N              what a device sustains, to price recomputing (default: 400)\n"
-    "  --host-bandwidth SIZE   bytes a second, to price offloading (default: 23.3GiB)\n"
-    "  --host-capacity SIZE    pinned host memory for each device (default: no limit)\n"
-    "\n"
-    "A MiniMalloc CSV: an offset for each buffer.\n"
-    "  --output FILE           write the rows back with an offset column\n"
-    "\n"
-    "For all:\n"
-    "  --capacity SIZE         the device's memory: 23.5GiB, 80G, h100 (default: no limit)\n"
-    "  --time-limit SECONDS    about how long to search for a lower packing; 0 for no search\n"
-    "  --json                  print JSON\n"
-    "\n"
-    "Exit status: 0 it fits, or there is no capacity; 1 it does not; 2 bad usage or input.\n"
-    "\n"
-    "  ullage plan step.hlo --capacity h100\n"
-    "  ullage plan config.json --batch 2 --seq-len 8192 --shards 8 --capacity 32GiB\n";
+static const cli_option OPTIONS[] = {
+    {'c', "capacity", "SIZE", "the device's memory: 23.5GiB, 80G, h100 (default: no limit)",
+     .word = cli_gpu_word},
+    {'t', "time-limit", "SECONDS", "about how long to search for a lower packing; 0 for no search"},
+    CLI_JSON_OPTION,
+    {'f', "platform", "cpu|gpu|tpu", "whose compiler to follow (default: the file's, or gpu)",
+     "For HLO or a model:"},
+    {'H', "host-capacity", "SIZE", "pinned host memory for each device (default: no limit)",
+     "For a model:"},
+    {'r', "remat-policy", "POLICY",
+     "one of MaxText's, custom:NAME=device|remat|offload,... or auto"},
+    {'b', "batch", "N", "sequences for each device (default: the file's, or 1)"},
+    {'s', "seq-len", "N", "tokens in a sequence (default: the file's, or 2048)"},
+    {'p', "precision", "TYPE",
+     "of the activations: bf16, fp16 or fp32 (default: the file's, or bf16)"},
+    {'w', "weight-precision", "TYPE", "of the weights and the optimiser's state (default: fp32)"},
+    {'z', "optimizer", "NAME", "adamw (default), adam, adam_pax, lion, momentum or sgd"},
+    {'a', "attention", "fused|scores", "scores keeps the whole matrix (default: fused in 16 bits)"},
+    {'d', "shards", "N", "devices that share the weights, as in FSDP (default: 1)"},
+    {'T', "tensor-shards", "N", "how many of those split each layer (default: 1)"},
+    {'F', "tflops", "N", "what a device sustains, to price recomputing (default: 400)"},
+    {'B', "host-bandwidth", "SIZE", "bytes a second, to price offloading (default: 23.3GiB)"},
+    {'o', "output", "FILE", "write the rows back with an offset column", "For a CSV:"},
+    {0},
+};
 
 typedef struct input_kind {
     const char *name;
@@ -61,31 +47,7 @@ static const input_kind HLO = {"a compiled XLA module", "f", cli_plan_hlo};
 static const input_kind MODEL = {"a model's configuration", "rbspzdaHfwTFB", cli_plan_model};
 static const input_kind BUFFERS = {"a list of buffers", "o", cli_plan_buffers};
 
-static const char COMMON[] = "ctjh";
-static const struct option OPTIONS[] = {{"capacity", required_argument, NULL, 'c'},
-                                        {"time-limit", required_argument, NULL, 't'},
-                                        {"json", no_argument, NULL, 'j'},
-                                        {"help", no_argument, NULL, 'h'},
-                                        {"platform", required_argument, NULL, 'f'},
-                                        {"remat-policy", required_argument, NULL, 'r'},
-                                        {"batch", required_argument, NULL, 'b'},
-                                        {"seq-len", required_argument, NULL, 's'},
-                                        {"precision", required_argument, NULL, 'p'},
-                                        {"optimizer", required_argument, NULL, 'z'},
-                                        {"shards", required_argument, NULL, 'd'},
-                                        {"attention", required_argument, NULL, 'a'},
-                                        {"weight-precision", required_argument, NULL, 'w'},
-                                        {"tensor-shards", required_argument, NULL, 'T'},
-                                        {"tflops", required_argument, NULL, 'F'},
-                                        {"host-bandwidth", required_argument, NULL, 'B'},
-                                        {"host-capacity", required_argument, NULL, 'H'},
-                                        {"output", required_argument, NULL, 'o'},
-                                        {0}};
-
-/* By an option's letter: its value, or its name if it takes none. */
-typedef struct given {
-    const char *values[128];
-} given;
+static const char COMMON[] = "ctj";
 
 static ul_status read_seconds(const char *text, double *out)
 {
@@ -96,8 +58,9 @@ static ul_status read_seconds(const char *text, double *out)
     return UL_OK;
 }
 
-static ul_status read_value(ul_plan_options *options, int option, const char *value)
+static ul_status read_value(void *context, int option, const char *value)
 {
+    ul_plan_options *options = context;
     if (option == 'o' && !strcmp(value, "-"))
         return ul_fail(UL_ERR_INVALID_ARGUMENT,
                        "give a file's name: standard output has the report");
@@ -107,38 +70,31 @@ static ul_status read_value(ul_plan_options *options, int option, const char *va
                            : UL_OK;
 }
 
-static ul_status read_arguments(int argc, char **argv, given *flags, plan_request *out)
+static ul_status read_arguments(const cli_arguments *flags, plan_request *out)
 {
     ul_plan_options options = UL_PLAN_DEFAULTS;
-    const char **values = flags->values;
-    for (int option, index = 0; (option = getopt_long(argc, argv, ":h", OPTIONS, &index)) != -1;) {
-        UL_TRY(cli_check_option(option, argv));
-        values[option] = optarg ? optarg : "";
-        if (read_value(&options, option, values[option]) != UL_OK)
-            return ul_fail(UL_ERR_INVALID_ARGUMENT, "--%s: %s", OPTIONS[index].name,
-                           ul_last_error());
-    }
-    if (optind != argc - 1 && !values['h'])
-        return ul_fail(UL_ERR_INVALID_ARGUMENT, "plan takes one FILE, not %d", argc - optind);
-    const char *path = optind < argc ? argv[optind] : "";
+    UL_TRY(cli_read_values(flags, read_value, &options));
+    if (flags->count != 1)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "plan takes one FILE, not %zu", flags->count);
+    const char *path = *flags->operands;
     *out = (plan_request){.path = path,
                           .name = strcmp(path, "-") ? path : "standard input",
-                          .json = values['j'],
+                          .json = cli_value(flags, 'j'),
                           .options = options,
-                          .has_time_limit = values['t'],
-                          .remat_policy = values['r'],
-                          .batch = values['b'],
-                          .seq_len = values['s'],
-                          .precision = values['p'],
-                          .optimizer = values['z'],
-                          .shards = values['d'],
-                          .attention = values['a'],
-                          .weight_precision = values['w'],
-                          .tensor_shards = values['T'],
-                          .tflops = values['F'],
-                          .host_bandwidth = values['B'],
-                          .platform = values['f'],
-                          .output = values['o']};
+                          .has_time_limit = cli_value(flags, 't'),
+                          .remat_policy = cli_value(flags, 'r'),
+                          .batch = cli_value(flags, 'b'),
+                          .seq_len = cli_value(flags, 's'),
+                          .precision = cli_value(flags, 'p'),
+                          .optimizer = cli_value(flags, 'z'),
+                          .shards = cli_value(flags, 'd'),
+                          .attention = cli_value(flags, 'a'),
+                          .weight_precision = cli_value(flags, 'w'),
+                          .tensor_shards = cli_value(flags, 'T'),
+                          .tflops = cli_value(flags, 'F'),
+                          .host_bandwidth = cli_value(flags, 'B'),
+                          .platform = cli_value(flags, 'f'),
+                          .output = cli_value(flags, 'o')};
     return UL_OK;
 }
 
@@ -164,38 +120,52 @@ static const input_kind *kind_of(const ul_input *input)
                                                 : &MODEL;
 }
 
-static int plan_as(const input_kind *kind, const given *flags, const plan_request *request,
+static int plan_as(const input_kind *kind, const cli_arguments *flags, const plan_request *request,
                    ul_input *input)
 {
-    for (const struct option *at = OPTIONS; at->name; at++)
-        if (flags->values[at->val] && !strchr(COMMON, at->val) && !strchr(kind->options, at->val))
+    for (const cli_option *at = OPTIONS; at->name; at++)
+        if (cli_value(flags, at->key) && !strchr(COMMON, at->key) &&
+            !strchr(kind->options, at->key))
             return cli_complain("--%s does not apply to %s, which is %s (see ullage plan --help)",
                                 at->name, request->name, kind->name);
     return kind->plan(request, input);
 }
 
-int cli_plan(int argc, char **argv)
+static int run(const cli_arguments *flags)
 {
-    given flags = {{0}};
     plan_request request;
-    if (read_arguments(argc, argv, &flags, &request) != UL_OK)
-        return cli_complain("%s (see ullage plan --help)", ul_last_error());
-    if (flags.values['h']) {
-        fputs(HELP, stdout);
-        return EXIT_FINE;
-    }
+    if (read_arguments(flags, &request) != UL_OK)
+        return cli_misuse(flags);
     char config[PATH_MAX];
     struct stat about;
     if (strcmp(request.path, "-") != 0 && !stat(request.path, &about) && S_ISDIR(about.st_mode)) {
         snprintf(config, sizeof config, "%s/config.json", request.path);
         if (stat(config, &about) != 0)
-            return plan_as(&HLO, &flags, &request, NULL);
+            return plan_as(&HLO, flags, &request, NULL);
         request.path = request.name = config;
     }
     ul_input input;
     int result = open_text(request.path, &input) == UL_OK
-                     ? plan_as(kind_of(&input), &flags, &request, &input)
+                     ? plan_as(kind_of(&input), flags, &request, &input)
                      : cli_complain("%s %s", request.name, ul_last_error());
     ul_input_close(&input);
     return result;
 }
+
+const cli_command CLI_PLAN = {
+    .name = "plan",
+    .purpose = "what a compiled program or a model will need, and which remat policy fits",
+    .usage = "FILE [OPTIONS]",
+    .about = "Says what memory a program will need, before it runs. FILE may be gzipped or zipped, "
+             "or - for standard input, and is told by its content:\n"
+             "  XLA HLO text from compiled.as_text(), or a dump folder: XLA's stats, and the "
+             "peak's buffers\n"
+             "  a Hugging Face config.json or a MaxText YAML: an estimate of a training step, for "
+             "each policy\n"
+             "  a MiniMalloc CSV: an offset for each buffer",
+    .options = OPTIONS,
+    .exit_status = "0 it fits or there is no capacity, 1 it does not, 2 bad usage or input.",
+    .examples = "ullage plan step.hlo --capacity h100\n"
+                "ullage plan config.json --batch 2 --seq-len 8192 --shards 8 --capacity 32GiB",
+    .run = run,
+};

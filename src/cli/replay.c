@@ -1,4 +1,3 @@
-#include <getopt.h>
 #include <string.h>
 
 #include "alloc/policy.h"
@@ -7,36 +6,29 @@
 #include "report/replay_report.h"
 #include "ullage/checker.h"
 
-static const char HELP[] =
-    "usage: ullage replay FILE [OPTIONS]\n"
-    "\n"
-    "Runs the history in a PyTorch memory snapshot through the allocator, with no GPU.\n"
-    "FILE may be gzipped, or - for standard input.\n"
-    "\n"
-    "  --policy torch|tight  PyTorch's decisions or ullage's (default: both, side by side)\n"
-    "  --conf STRING         settings, as in PYTORCH_CUDA_ALLOC_CONF (default: the recorded ones)\n"
-    "  --capacity SIZE       what the allocator may have: 23.5GiB, 80G, h100 (default: inferred)\n"
-    "  --device N            whose history (default: the longest)\n"
-    "  --min-capacity        also find the smallest capacity that fits\n"
-    "  --json                print JSON\n"
-    "\n"
-    "Exit status: 0 it fits (under either policy, side by side), 1 it does not, 2 bad usage or "
-    "input.\n"
-    "\n"
-    "  ullage replay job.pickle\n"
-    "  ullage replay job.pickle --policy torch --conf expandable_segments:True --capacity 23GiB\n";
+static const cli_option OPTIONS[] = {
+    {'p', "policy", "torch|tight", "PyTorch's decisions or ullage's (default: both, side by side)"},
+    {'s', "conf", "STRING", "settings, as in PYTORCH_CUDA_ALLOC_CONF (default: the recorded ones)"},
+    {'c', "capacity", "SIZE", "what the allocator may have: 23.5GiB, 80G, h100 (default: inferred)",
+     .word = cli_gpu_word},
+    {'d', "device", "N", "whose history (default: the longest)"},
+    {'m', "min-capacity", NULL, "also find the smallest capacity that fits"},
+    CLI_JSON_OPTION,
+    {0},
+};
 
 typedef struct request {
     const char *path;
     const char *conf; /* NULL for the recorded settings. */
     ul_replay_options options;
     uint32_t device;
-    bool one_policy, json, help;
+    bool one_policy, json;
 } request;
 
-static ul_status read_value(request *self, int option, const char *value)
+static ul_status read_value(void *context, int key, const char *value)
 {
-    switch (option) {
+    request *self = context;
+    switch (key) {
     case 'p':
         self->one_policy = true;
         return ul_policy_parse(value, &self->options.policy);
@@ -51,25 +43,14 @@ static ul_status read_value(request *self, int option, const char *value)
     }
 }
 
-static ul_status read_arguments(request *self, int argc, char **argv)
+static ul_status read_arguments(request *self, const cli_arguments *arguments)
 {
-    static const struct option OPTIONS[] = {
-        {"policy", required_argument, NULL, 'p'},   {"conf", required_argument, NULL, 's'},
-        {"capacity", required_argument, NULL, 'c'}, {"device", required_argument, NULL, 'd'},
-        {"min-capacity", no_argument, NULL, 'm'},   {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},           {0}};
-    for (int option, index = 0; (option = getopt_long(argc, argv, ":h", OPTIONS, &index)) != -1;) {
-        UL_TRY(cli_check_option(option, argv));
-        self->help |= option == 'h';
-        self->json |= option == 'j';
-        self->options.find_min_capacity |= option == 'm';
-        if (!strchr("hjm", option) && read_value(self, option, optarg) != UL_OK)
-            return ul_fail(UL_ERR_INVALID_ARGUMENT, "--%s: %s", OPTIONS[index].name,
-                           ul_last_error());
-    }
-    self->path = argv[optind];
-    if (optind != argc - 1 && !self->help)
-        return ul_fail(UL_ERR_INVALID_ARGUMENT, "replay takes one FILE, not %d", argc - optind);
+    self->path = *arguments->operands;
+    self->json = cli_value(arguments, 'j');
+    self->options.find_min_capacity = cli_value(arguments, 'm');
+    UL_TRY(cli_read_values(arguments, read_value, self));
+    if (arguments->count != 1)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "replay takes one FILE, not %zu", arguments->count);
     return UL_OK;
 }
 
@@ -106,15 +87,11 @@ static int replay_and_print(request *self, ul_timeline *timeline)
     return fits ? EXIT_FINE : EXIT_VERDICT_NO;
 }
 
-int cli_replay(int argc, char **argv)
+static int run(const cli_arguments *arguments)
 {
     request self = {.device = UL_BUSIEST_DEVICE, .options.progress = cli_progress()};
-    if (read_arguments(&self, argc, argv) != UL_OK)
-        return cli_complain("%s (see ullage replay --help)", ul_last_error());
-    if (self.help) {
-        fputs(HELP, stdout);
-        return EXIT_FINE;
-    }
+    if (read_arguments(&self, arguments) != UL_OK)
+        return cli_misuse(arguments);
     if (self.conf && self.options.settings.memory_fraction < 1 && !self.options.capacity)
         return cli_complain("--conf has a per_process_memory_fraction, so give the whole device's "
                             "size as --capacity");
@@ -127,8 +104,23 @@ int cli_replay(int argc, char **argv)
     int result = status == UL_OK ? replay_and_print(&self, &timeline)
                                  : cli_complain("%s %s", name_of(&self), ul_last_error());
     if (status == UL_ERR_FORMAT)
-        fputs(CLI_HOW_TO_RECORD, stderr);
+        fputs(cli_how_to_record(), stderr);
     ul_timeline_clear(&timeline);
     ul_snapshot_clear(&snapshot);
     return result;
 }
+
+const cli_command CLI_REPLAY = {
+    .name = "replay",
+    .purpose = "what a recorded job costs under a policy, setting or capacity",
+    .usage = "FILE [OPTIONS]",
+    .about = "Runs the history in a PyTorch memory snapshot through the allocator, with no GPU.\n"
+             "FILE may be gzipped or zipped, or - for standard input.",
+    .options = OPTIONS,
+    .exit_status =
+        "0 it fits (under either policy, side by side), 1 it does not, 2 bad usage or input.",
+    .examples =
+        "ullage replay job.pickle\n"
+        "ullage replay job.pickle --policy torch --conf expandable_segments:True --capacity 23GiB",
+    .run = run,
+};

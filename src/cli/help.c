@@ -1,0 +1,67 @@
+/* --help, from the commands' tables. */
+#include <string.h>
+
+#include "cli/command.h"
+#include "report/text.h"
+
+static void put_text(FILE *file, const char *lead, const char *text)
+{
+    for (int length; *text; text += length + (text[length] != 0)) {
+        char line[1024];
+        length = (int)strcspn(text, "\n");
+        snprintf(line, sizeof line, "%s%.*s", lead, length, text);
+        if (*line == ' ')
+            fprintf(file, "%s\n", line);
+        else
+            ul_put_wrapped(file, line);
+    }
+}
+
+static int label(char out[static 64], const cli_option *option, int width)
+{
+    char words[56];
+    snprintf(words, sizeof words, "--%s%s%s", option->name, option->value ? " " : "",
+             option->value ? option->value : "");
+    return snprintf(out, 64, "  %-*s  ", width, words) - 4;
+}
+
+static void put_options(FILE *file, const cli_option *options)
+{
+    char lead[64];
+    int width = 0;
+    for (const cli_option *at = options; at->name; at++)
+        width = label(lead, at, width);
+    for (const cli_option *at = options; at->name; at++) {
+        if (at->heading || at == options)
+            putc('\n', file);
+        if (at->heading)
+            put_text(file, "", at->heading);
+        label(lead, at, width);
+        ul_put_hanging(file, lead, at->help);
+    }
+}
+
+void cli_write_help(const cli_command *command, FILE *file)
+{
+    fprintf(file, "usage: ullage %s %s\n\n", command->name, command->usage);
+    put_text(file, "", command->about);
+    put_options(file, command->options);
+    putc('\n', file);
+    put_text(file, "Exit status: ", command->exit_status);
+    putc('\n', file);
+    put_text(file, "  ", command->examples);
+    if (command->notes) {
+        putc('\n', file);
+        put_text(file, "", command->notes());
+    }
+}
+
+void cli_write_overview(FILE *file)
+{
+    fputs("usage: ullage COMMAND [OPTIONS]\n\nCommands:\n", file);
+    for (const cli_command *const *at = CLI_COMMANDS; *at; at++)
+        fprintf(file, "  %-10s%s\n", (*at)->name, (*at)->purpose);
+    fputs("\n`ullage COMMAND --help` describes one, and `ullage --version` gives the version.\n"
+          "Exit status: 0 fine, 1 the answer is no, 2 bad usage or input.\n",
+          file);
+}
