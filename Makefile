@@ -50,7 +50,7 @@ peer: test-c
 	@$(compile)
 
 test-all: peer test
-	@scripts/setup browser
+	@scripts/setup browser monitoring
 	@$(call with,frameworks) "$$python" -m pytest -n $(HEAVY_JOBS) --dist loadfile $(heavy)
 
 # It installs nothing, and uses the python3 that is there.

@@ -10,6 +10,7 @@
 #include "graph.h"
 #include "history.h"
 #include "plan.h"
+#include "size.h"
 #include "stats.h"
 #include "status.h"
 #include "usage.h"

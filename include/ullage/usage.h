@@ -18,6 +18,10 @@ typedef struct ul_usage {
 /* Much quicker than ul_get_stats(). */
 UL_API ul_status ul_get_usage(ul_allocator *allocator, ul_usage *out);
 
+/* The shared allocators that have been asked for so far; NULL past the last. It loads no driver
+ * and opens no device. `device` and `pinned` may be NULL. */
+UL_API ul_allocator *ul_shared_allocator_at(size_t index, ul_device **device, bool *pinned);
+
 /* Each sets that one counter's peak, in every pool, to its current value. */
 UL_API ul_status ul_reset_peak_allocated(ul_allocator *allocator);
 UL_API ul_status ul_reset_peak_reserved(ul_allocator *allocator);

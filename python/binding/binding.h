@@ -75,7 +75,7 @@ bool mistakes_deliver(bool result);
 
 extern PyMethodDef attention_functions[], checker_functions[], counter_functions[],
     device_functions[], dlpack_functions[], later_functions[], memory_functions[],
-    numpy_functions[], plan_functions[], stream_functions[];
+    numpy_functions[], plan_functions[], size_functions[], stream_functions[];
 
 static inline PyObject *none_if(bool succeeded)
 {

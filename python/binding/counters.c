@@ -48,6 +48,17 @@ static PyObject *usage(PyObject *module, PyObject *const *arguments, Py_ssize_t 
 
 /* ---- The rest ---- */
 
+FUNCTION(shared_allocator_at)
+{
+    Py_ssize_t index;
+    ul_device *device = NULL;
+    bool pinned = false;
+    if (!PyArg_ParseTuple(arguments, "n", &index))
+        return NULL;
+    ul_allocator *found = ul_shared_allocator_at((size_t)index, &device, &pinned);
+    return Py_BuildValue("NNi", PyLong_FromVoidPtr(found), PyLong_FromVoidPtr(device), pinned);
+}
+
 static bool read_stats(PyObject *arguments, ul_stats *out)
 {
     ul_allocator *allocator;
@@ -203,6 +214,7 @@ FUNCTION(dump_snapshot)
 
 PyMethodDef counter_functions[] = {
     {"usage", (PyCFunction)(void (*)(void))usage, METH_FASTCALL, NULL},
+    ENTRY(shared_allocator_at),
     ENTRY(stats),
     ENTRY(summary),
     ENTRY(reset_peak_allocated),

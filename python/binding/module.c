@@ -7,7 +7,7 @@ PyMODINIT_FUNC PyInit__core(void)
     PyMethodDef *tables[] = {attention_functions, checker_functions, counter_functions,
                              device_functions,    dlpack_functions,  later_functions,
                              memory_functions,    numpy_functions,   plan_functions,
-                             stream_functions};
+                             size_functions,      stream_functions};
     PyObject *module = PyModule_Create(&definition);
     bool ready = module && calls_start(module) && handles_start(module) &&
                  !PyModule_AddStringConstant(module, "version", ul_version());
