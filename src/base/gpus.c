@@ -1,8 +1,9 @@
 #include "base/gpus.h"
 
 #include <ctype.h>
-#include <stdio.h>
 #include <string.h>
+
+#include "base/strings.h"
 
 static const ul_gpu GPUS[] = {
     {"t4", NULL, "Tesla T4", 15360, 14912, 128, 75, 40, 4},
@@ -52,9 +53,7 @@ const ul_gpu *ul_gpu_find(const char *name)
 ul_gpu_list ul_gpu_names(void)
 {
     ul_gpu_list list = {""};
-    for (size_t i = 0; i < UL_COUNT_OF(GPUS); i++) {
-        size_t used = strlen(list.text);
-        snprintf(list.text + used, sizeof list.text - used, "%s%s", i ? ", " : "", GPUS[i].name);
-    }
+    for (size_t i = 0; i < UL_COUNT_OF(GPUS); i++)
+        ul_append_item(list.text, sizeof list.text, "%s", GPUS[i].name);
     return list;
 }

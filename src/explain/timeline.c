@@ -1,10 +1,9 @@
 #include "explain/timeline.h"
 
 #include <inttypes.h>
-#include <stdio.h>
-#include <string.h>
 
 #include "base/size.h"
+#include "base/strings.h"
 #include "formats/snapshot_file.h"
 
 ul_status ul_level_move(ul_level *level, int64_t change)
@@ -22,8 +21,7 @@ static ul_status refuse_device(const ul_snapshot *snapshot, uint32_t index)
     char list[128] = "";
     for (size_t i = 0; i < snapshot->devices.count; i++)
         if (ul_history_length(&snapshot->devices.items[i]))
-            snprintf(list + strlen(list), sizeof list - strlen(list), "%s%" PRIu32,
-                     *list ? ", " : "", snapshot->devices.items[i].index);
+            ul_append_item(list, sizeof list, "%" PRIu32, snapshot->devices.items[i].index);
     return ul_fail(UL_ERR_INVALID_ARGUMENT,
                    "has no history for device %" PRIu32 ", but has one for: %s", index, list);
 }

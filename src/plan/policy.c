@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/strings.h"
+
 #define QKV "query_proj key_proj value_proj kv_proj "
 #define ATTENTION QKV "qkv_proj out_proj "
 #define MLP "mlpwi mlpwi_0 mlpwi_1 mlpwo "
@@ -31,26 +33,21 @@ static const char ACTIVATIONS[] = UL_LAYER_INPUT
 
 static const char *const CHOICES[] = {"remat", "device", "offload"};
 
-typedef struct word {
-    const char *text;
-    size_t length;
-} word;
-
-static bool is(word a, const char *b)
+static bool is(ul_slice a, const char *b)
 {
     return strlen(b) == a.length && !memcmp(a.text, b, a.length);
 }
 
-static word trimmed(const char *start, const char *end)
+static ul_slice trimmed(const char *start, const char *end)
 {
     while (start < end && strchr(BLANKS, *start))
         start++;
     while (start < end && strchr(BLANKS, end[-1]))
         end--;
-    return (word){start, (size_t)(end - start)};
+    return (ul_slice){start, (size_t)(end - start)};
 }
 
-static int shown(word text)
+static int shown(ul_slice text)
 {
     return (int)ul_min(text.length, 80);
 }
@@ -72,8 +69,8 @@ const ul_named_policy *ul_named_policy_find(const char *name)
 
 bool ul_is_activation_name(const char *name, size_t length)
 {
-    for (const char *at = ACTIVATIONS; *at; at += strcspn(at, " ") + 1)
-        if (strcspn(at, " ") == length && !memcmp(at, name, length))
+    for (ul_slice known = {ACTIVATIONS}; ul_next_word(&known);)
+        if (known.length == length && !memcmp(known.text, name, length))
             return true;
     return false;
 }
@@ -83,24 +80,24 @@ bool ul_policy_can_name(const char *name)
     return name && !strchr(name, ',') && is(trimmed(name, name + strlen(name)), name);
 }
 
-static void choose(const ul_program *program, word name, ul_choice choice, ul_choice *choices)
+static void choose(const ul_program *program, ul_slice name, ul_choice choice, ul_choice *choices)
 {
     uint32_t index = ul_program_find_name(program, name.text, name.length);
     if (index != UL_UNNAMED)
         choices[index] = choice;
 }
 
-static word whole(const char *text)
+static ul_slice whole(const char *text)
 {
-    return (word){text, strlen(text)};
+    return (ul_slice){text, strlen(text)};
 }
 
-static void add(ul_list_text *to, word item)
+static void add(ul_list_text *to, ul_slice item)
 {
-    size_t used = strlen(to->text), room = sizeof to->text - used;
+    size_t room = sizeof to->text - strlen(to->text);
     item = item.length + 8 < room ? item : whole("...");
     if (!strstr(to->text, "..."))
-        snprintf(to->text + used, room, "%s%.*s", used ? ", " : "", (int)item.length, item.text);
+        ul_append_item(to->text, sizeof to->text, "%.*s", (int)item.length, item.text);
 }
 
 ul_list_text ul_program_list_names(const ul_program *program)
@@ -122,7 +119,7 @@ static ul_status fail_on_policy(const char *policy)
                    policy, known.text);
 }
 
-static ul_status fail_on_name(const ul_program *program, word name)
+static ul_status fail_on_name(const ul_program *program, ul_slice name)
 {
     ul_list_text known = ul_program_list_names(program);
     return ul_fail(UL_ERR_INVALID_ARGUMENT, "there is no activation called '%.*s'; %s%s",
@@ -130,7 +127,7 @@ static ul_status fail_on_name(const ul_program *program, word name)
                    known.text);
 }
 
-static bool split(word setting, word *name, word *value)
+static bool split(ul_slice setting, ul_slice *name, ul_slice *value)
 {
     const char *sign = memrchr(setting.text, '=', setting.length);
     if (sign) {
@@ -140,9 +137,9 @@ static bool split(word setting, word *name, word *value)
     return sign;
 }
 
-static ul_status read_setting(const ul_program *program, word setting, ul_choice *choices)
+static ul_status read_setting(const ul_program *program, ul_slice setting, ul_choice *choices)
 {
-    word name, value;
+    ul_slice name, value;
     if (!split(setting, &name, &value))
         return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%.*s' needs =device, =remat or =offload",
                        shown(setting), setting.text);
@@ -163,7 +160,7 @@ static ul_status read_setting(const ul_program *program, word setting, ul_choice
 }
 
 /* `at` is at the colon or comma before it, or at the end, where the result has no text. */
-static word next_setting(const char **at)
+static ul_slice next_setting(const char **at)
 {
     while (**at) {
         const char *start = *at + 1;
@@ -171,12 +168,12 @@ static word next_setting(const char **at)
         if (trimmed(start, *at).length)
             return trimmed(start, *at);
     }
-    return (word){NULL};
+    return (ul_slice){NULL};
 }
 
 static ul_status read_settings(const ul_program *program, const char *at, ul_choice *choices)
 {
-    for (word setting; (setting = next_setting(&at)).text;)
+    for (ul_slice setting; (setting = next_setting(&at)).text;)
         UL_TRY(read_setting(program, setting, choices));
     return UL_OK;
 }
@@ -185,8 +182,8 @@ ul_list_text ul_policy_absent_names(const ul_program *program, const char *polic
 {
     ul_list_text absent = {""};
     const char *at = policy + strcspn(policy, ":");
-    for (word setting; (setting = next_setting(&at)).text;) {
-        word name, value;
+    for (ul_slice setting; (setting = next_setting(&at)).text;) {
+        ul_slice name, value;
         if (split(setting, &name, &value) && !is(value, CHOICES[UL_REMAT]) &&
             !(is(name, UL_LAYER_INPUT) && is(value, CHOICES[UL_KEEP])) &&
             ul_program_find_name(program, name.text, name.length) == UL_UNNAMED)
@@ -200,12 +197,12 @@ ul_status ul_policy_choose(const ul_program *program, const char *policy, ul_cho
     const ul_named_policy *named = ul_named_policy_find(policy);
     memset(choices, named && !named->tensors ? UL_KEEP : UL_REMAT, program->names.count);
     choose(program, whole(UL_LAYER_INPUT), UL_KEEP, choices);
-    if (is((word){policy, strcspn(policy, ":")}, CUSTOM))
+    if (is((ul_slice){policy, strcspn(policy, ":")}, CUSTOM))
         return read_settings(program, policy + strlen(CUSTOM), choices);
     if (!named)
         return fail_on_policy(policy);
-    for (const char *at = named->tensors; at && *at; at += strcspn(at, " ") + 1)
-        choose(program, (word){at, strcspn(at, " ")}, named->choice, choices);
+    for (ul_slice name = {named->tensors}; named->tensors && ul_next_word(&name);)
+        choose(program, name, named->choice, choices);
     return UL_OK;
 }
 

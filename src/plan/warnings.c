@@ -1,19 +1,18 @@
 /* What a plan's owner should know: a policy or a donation that came to nothing. */
 #include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/size.h"
+#include "base/strings.h"
 #include "plan/plan.h"
 
 UL_PRINTF(2, 3) static void warn(ul_plan *plan, const char *format, ...)
 {
-    size_t used = strlen(plan->warning);
-    if (used && used + 2 < sizeof plan->warning)
-        used += (size_t)snprintf(plan->warning + used, 3, "; ");
+    if (*plan->warning)
+        ul_append(plan->warning, sizeof plan->warning, "; ");
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(plan->warning + used, sizeof plan->warning - used, format, arguments);
+    ul_append_va(plan->warning, sizeof plan->warning, format, arguments);
     va_end(arguments);
 }
 
@@ -27,8 +26,8 @@ static bool has_moved(const ul_schedule *schedule, uint32_t name)
 
 static bool names_any(const ul_program *program, const char *list)
 {
-    for (const char *at = list; *at; at += strcspn(at, " ") + 1)
-        if (ul_program_find_name(program, at, strcspn(at, " ")) != UL_UNNAMED)
+    for (ul_slice name = {list}; ul_next_word(&name);)
+        if (ul_program_find_name(program, name.text, name.length) != UL_UNNAMED)
             return true;
     return false;
 }

@@ -1,6 +1,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/strings.h"
 #include "explain/wording.h"
 #include "report/explain_report.h"
 #include "report/text.h"
@@ -43,8 +44,8 @@ static void put_roles(const ul_moment *moment, FILE *file)
     char text[512] = "";
     for (ul_role role = 0; role < UL_ROLE_COUNT; role++)
         if (moment->roles[role] > moment->parts[UL_PART_IN_USE] / 100)
-            snprintf(text + strlen(text), sizeof text - strlen(text), "%s%s %s", *text ? ", " : "",
-                     ul_role_label(role), UL_SIZE(moment->roles[role]));
+            ul_append_item(text, sizeof text, "%s %s", ul_role_label(role),
+                           UL_SIZE(moment->roles[role]));
     ul_put_hanging(file, "  By role: ", text);
 }
 

@@ -1,23 +1,11 @@
-#include <stdarg.h>
-#include <string.h>
 
+#include "base/strings.h"
 #include "report/plan_model.h"
 #include "report/text.h"
-
-#define PARAGRAPH 1280
 
 static const char *plural(double count)
 {
     return count == 1 ? "" : "s";
-}
-
-UL_PRINTF(2, 3) static void say(char *paragraph, const char *format, ...)
-{
-    size_t used = strlen(paragraph);
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(paragraph + used, PARAGRAPH - used, format, arguments);
-    va_end(arguments);
 }
 
 static void put_model(FILE *file, const ul_policy_table *table)
@@ -141,20 +129,23 @@ static void put_warnings(FILE *file, const ul_policy_table *table)
 static void put_assumptions(FILE *file, const ul_policy_table *table)
 {
     const ul_training *training = &table->job->training;
-    char text[PARAGRAPH] = "";
-    say(text, "This is an estimate of what XLA would allocate, without the runtime's own memory. "
+    char text[1280] = "";
+    ul_append(text, sizeof text,
+              "This is an estimate of what XLA would allocate, without the runtime's own memory. "
               "It assumes that the layers are under lax.scan");
     if (training->layers_per_remat > 1)
-        say(text, " and recomputed %u at a time", training->layers_per_remat);
-    say(text, ", that weights and state are donated");
+        ul_append(text, sizeof text, " and recomputed %u at a time", training->layers_per_remat);
+    ul_append(text, sizeof text, ", that weights and state are donated");
     if (table->job->model.experts)
-        say(text, ", that the experts' loads are even");
-    say(text,
+        ul_append(text, sizeof text, ", that the experts' loads are even");
+    ul_append(
+        text, sizeof text,
         ", %g TFLOP/s, and %s/s to the host. For XLA's own figures, give the compiled module.",
         training->flops_per_second / 1e12,
         ul_size_text((uint64_t)table->options.bytes_per_second).text);
     if (training->platform == UL_TRAIN_TPU)
-        say(text, " It leaves out a TPU's padding, and has been 5%% to 11%% below published runs.");
+        ul_append(text, sizeof text,
+                  " It leaves out a TPU's padding, and has been 5%% to 11%% below published runs.");
     putc('\n', file);
     ul_put_wrapped(file, text);
 }

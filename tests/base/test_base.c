@@ -1,4 +1,5 @@
 #include "base/size.h"
+#include "base/strings.h"
 #include "support.h"
 
 static void map_agrees_with_an_array(void **state)
@@ -79,6 +80,24 @@ static void sizes_are_written_in_binary_units(void **state)
     assert_string_equal(ul_size_text(UINT64_MAX).text, "16.00 EiB");
 }
 
+static void words_are_found_between_any_spaces(void **state)
+{
+    char list[32] = "";
+    for (ul_slice word = {" one  two three "}; ul_next_word(&word);)
+        ul_append_item(list, sizeof list, "%.*s", (int)word.length, word.text);
+    assert_string_equal(list, "one, two, three");
+    assert_false(ul_next_word(&(ul_slice){""}));
+}
+
+static void appending_stops_at_the_end_of_the_buffer(void **state)
+{
+    char text[8] = "ab";
+    ul_append(text, sizeof text, "%d", 123);
+    ul_append_item(text, sizeof text, "more");
+    ul_append_item(text, sizeof text, "more");
+    assert_string_equal(text, "ab123, ");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -86,6 +105,8 @@ int main(void)
         cmocka_unit_test(bitmap_agrees_with_single_bits),
         cmocka_unit_test(sizes_are_read_as_people_write_them),
         cmocka_unit_test(sizes_are_written_in_binary_units),
+        cmocka_unit_test(words_are_found_between_any_spaces),
+        cmocka_unit_test(appending_stops_at_the_end_of_the_buffer),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,10 +1,9 @@
 #include "attention/cuda/module.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "attention/cuda/nvrtc.h"
+#include "base/strings.h"
 
 #define REASON_SIZE 400 /* Of each attempt, so that all fit in one message. */
 
@@ -36,12 +35,6 @@ static bool calls_for_other_code(ul_status status)
     return status == UL_ERR_DRIVER || status == UL_ERR_NO_DEVICE || status == UL_ERR_UNSUPPORTED;
 }
 
-static void add_reason(char *reasons, size_t size, const char *attempt)
-{
-    size_t used = strlen(reasons);
-    snprintf(reasons + used, size - used, "\n%s: %.*s", attempt, REASON_SIZE, ul_last_error());
-}
-
 ul_status ul_cuda_load(const ul_cuda_device *device, const char *ptx, const char *source,
                        const char *const *compilers, void **module)
 {
@@ -50,7 +43,7 @@ ul_status ul_cuda_load(const ul_cuda_device *device, const char *ptx, const char
     ul_status status = *ptx ? UL_CU(device, cuModuleLoadData, module, ptx)
                             : ul_fail(UL_ERR_UNSUPPORTED, "ullage was built without nvcc");
     while (calls_for_other_code(status)) {
-        add_reason(reasons, sizeof reasons, attempt);
+        ul_append(reasons, sizeof reasons, "\n%s: %.*s", attempt, REASON_SIZE, ul_last_error());
         attempt = *compilers++;
         if (!attempt)
             return ul_fail(UL_ERR_UNSUPPORTED,

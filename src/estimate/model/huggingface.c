@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/strings.h"
 #include "estimate/model/families.h"
 #include "estimate/model/read.h"
 
@@ -167,8 +168,7 @@ static const ul_family *find_family(ul_config *config, const char *type)
     for (size_t i = 0; (family = ul_family_at(i)); i++) {
         if (!strcmp(family->type, type))
             return family;
-        size_t used = strlen(known);
-        snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "", family->type);
+        ul_append_item(known, sizeof known, "%s", family->type);
     }
     ul_config_reject(config, "model_type", "but the types that are modelled are %s", known);
     return NULL;

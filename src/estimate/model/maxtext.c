@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/strings.h"
 #include "plan/policy.h"
 
 enum { DATA, FSDP, TENSOR, CONTEXT, EXPERT, ROLES };
@@ -111,14 +112,13 @@ static void read_activation(ul_config *config, const char *key, ul_model_job *jo
     char *policy = job->training.custom_policy;
     const char *value = ul_config_text(config, key, "");
     bool input = !strcmp(key, UL_LAYER_INPUT);
-    size_t used = strlen(policy);
     if (!strcmp(value, input ? "device" : "remat"))
         return;
     if (strcmp(value, "offload") != 0 && strcmp(value, "device") != 0)
         ul_config_reject(config, key, "and must be device%s or offload", input ? "" : ", remat");
     else
-        snprintf(policy + used, sizeof job->training.custom_policy - used, "%s%s=%s",
-                 used ? "," : "custom:", key, value);
+        ul_append(policy, sizeof job->training.custom_policy, "%s%s=%s",
+                  *policy ? "," : "custom:", key, value);
 }
 
 static void read_policy(ul_config *config, ul_model_job *job)

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/strings.h"
 #include "estimate/model/maxtext.h"
 
 #define POST_NORMS (UL_ATTENTION_POST_NORM | UL_MLP_POST_NORM)
@@ -39,8 +40,7 @@ static const decoder_block *find_block(ul_config *config)
     for (size_t i = 0; i < UL_COUNT_OF(BLOCKS); i++) {
         if (!strcmp(name, BLOCKS[i].name))
             return &BLOCKS[i];
-        size_t used = strlen(known);
-        snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "", BLOCKS[i].name);
+        ul_append_item(known, sizeof known, "%s", BLOCKS[i].name);
     }
     ul_config_reject(config, "decoder_block", "but the blocks that are modelled are %s", known);
     return BLOCKS;

@@ -6,6 +6,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/strings.h"
+
 #define invalid(...) ul_fail(UL_ERR_INVALID_ARGUMENT, __VA_ARGS__)
 
 #define SHORTEST_FUSED 128 /* MaxText's "autoselected" makes the scores of anything shorter. */
@@ -44,11 +46,10 @@ void ul_model_warn(ul_model_job *job, const char *format, ...)
     job->warning_count = index + 1;
 }
 
-/* Each of `words` is followed by a space. */
 static bool is_one_of(const char *word, const char *words)
 {
-    for (const char *at = words; *at; at += strcspn(at, " ") + 1)
-        if (strlen(word) == strcspn(at, " ") && !strncasecmp(word, at, strlen(word)))
+    for (ul_slice each = {words}; ul_next_word(&each);)
+        if (strlen(word) == each.length && !strncasecmp(word, each.text, each.length))
             return true;
     return false;
 }
@@ -56,11 +57,11 @@ static bool is_one_of(const char *word, const char *words)
 ul_status ul_precision_parse(const char *word, ul_precision *out)
 {
     word += strncmp(word, "torch.", strlen("torch.")) ? 0 : strlen("torch.");
-    if (is_one_of(word, "bfloat16 bf16 "))
+    if (is_one_of(word, "bfloat16 bf16"))
         *out = BFLOAT16;
-    else if (is_one_of(word, "float16 fp16 f16 "))
+    else if (is_one_of(word, "float16 fp16 f16"))
         *out = FLOAT16;
-    else if (is_one_of(word, "float32 fp32 f32 "))
+    else if (is_one_of(word, "float32 fp32 f32"))
         *out = FLOAT32;
     else
         return invalid("but the precisions are bfloat16, float16 and float32");
@@ -79,12 +80,12 @@ ul_status ul_optimizer_parse(const char *word, ul_optimizer *out)
 
 ul_status ul_attention_kind_parse(const char *word, ul_attention_kind *out)
 {
-    if (is_one_of(word, "scores dot_product eager "))
+    if (is_one_of(word, "scores dot_product eager"))
         *out = UL_ATTENTION_SCORES;
     else if (is_one_of(word, "fused flash cudnn_flash_te cudnn_flash_jax sdpa flex_attention "
-                             "flash_attention_2 flash_attention_3 "))
+                             "flash_attention_2 flash_attention_3"))
         *out = UL_ATTENTION_FUSED;
-    else if (is_one_of(word, "autoselected "))
+    else if (is_one_of(word, "autoselected"))
         *out = UL_ATTENTION_AUTOSELECTED;
     else
         return invalid("but attention is fused (flash) or makes the scores (dot_product)");
@@ -93,7 +94,7 @@ ul_status ul_attention_kind_parse(const char *word, ul_attention_kind *out)
 
 ul_status ul_training_platform_parse(const char *word, ul_training_platform *out)
 {
-    word = is_one_of(word, "cuda gpu_multiprocess ") ? "gpu" : word;
+    word = is_one_of(word, "cuda gpu_multiprocess") ? "gpu" : word;
     for (size_t i = 0; i < UL_COUNT_OF(PLATFORMS); i++)
         if (!strcasecmp(word, PLATFORMS[i])) {
             *out = (ul_training_platform)i;

@@ -3,9 +3,11 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/strings.h"
+
 #define MAX_LISTED 12
 
-/* Parts of keys that have no bearing on memory, each followed by a space. */
+/* Parts of keys that have no bearing on memory. */
 static const char HARMLESS[] =
     "rope rotary _eps token_id tokenizer version _name name_or architectures auto_map initializer "
     "use_cache cache_impl label window layer_types summary_ task_specific n_ctx max_position "
@@ -17,7 +19,7 @@ static const char HARMLESS[] =
     "dataset checkpoint profiler path directory seed log_ metric goodput tensorboard reuse_example "
     "iota_embed _for_vit image_ vision_ mm_tokens _token_index max_segments override_model "
     "reorder_and qk_head_dim swiglu_ activations_limit ep_size routed_bias "
-    "megablox _for_audio eval_ load_balance ";
+    "megablox _for_audio eval_ load_balance";
 
 bool ul_is_users_entry(const ul_config_entry *entry)
 {
@@ -79,8 +81,8 @@ static bool is_harmless(const char *key)
 {
     if (!strcmp(key, "steps"))
         return true;
-    for (const char *at = HARMLESS; *at; at += strcspn(at, " ") + 1)
-        if (memmem(key, strlen(key), at, strcspn(at, " ")))
+    for (ul_slice part = {HARMLESS}; ul_next_word(&part);)
+        if (memmem(key, strlen(key), part.text, part.length))
             return true;
     return false;
 }

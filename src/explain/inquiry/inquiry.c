@@ -1,8 +1,8 @@
 #include "explain/inquiry/inquiry.h"
 
 #include <inttypes.h>
-#include <stdio.h>
-#include <string.h>
+
+#include "base/strings.h"
 
 static bool has_failure(const ul_device_snapshot *device)
 {
@@ -34,8 +34,7 @@ static ul_status choose_device(ul_explanation *out)
         const ul_device_snapshot *device = &out->snapshot->devices.items[i];
         if (!ul_history_length(device) && !device->map.segments.count)
             continue;
-        snprintf(list + strlen(list), sizeof list - strlen(list), "%s%" PRIu32, *list ? ", " : "",
-                 device->index);
+        ul_append_item(list, sizeof list, "%" PRIu32, device->index);
         if (wanted == UL_BUSIEST_DEVICE ? !out->device || is_more_telling(device, out->device)
                                         : wanted == device->index)
             out->device = device;

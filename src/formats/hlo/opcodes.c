@@ -1,4 +1,5 @@
 /* XLA's opcodes, by what they do to memory. */
+#include "base/strings.h"
 #include "formats/hlo/reader.h"
 
 static const char *const NAMES[] = {
@@ -47,12 +48,10 @@ static const char *const NAMES[] = {
 ul_status ul_hlo_learn_opcodes(ul_hlo_reader *self)
 {
     for (size_t op = 0; op < UL_COUNT_OF(NAMES); op++) {
-        for (const char *at = NAMES[op]; *at; at += *at == ' ') {
-            ul_hlo_token name = {at, strcspn(at, " ")};
+        for (ul_slice name = {NAMES[op]}; ul_next_word(&name);) {
             ul_hlo_word word = 0;
-            UL_TRY(ul_hlo_intern(self, name, &word));
+            UL_TRY(ul_hlo_intern(self, (ul_hlo_token){name.text, name.length}, &word));
             UL_TRY(ul_map_put(&self->opcodes, word, op));
-            at += name.length;
         }
     }
     return UL_OK;
