@@ -85,14 +85,6 @@ void ul_devices_write_text(const ul_devices_report *report, FILE *file)
 
 /* ---- JSON ---- */
 
-static void write_text_or_null(ul_json *json, const char *key, const char *text)
-{
-    if (text && *text)
-        ul_json_string(json, key, text);
-    else
-        ul_json_null(json, key);
-}
-
 static void write_checks(ul_json *json, const ul_device_row *row)
 {
     ul_json_open(json, "checks", '[');
@@ -100,7 +92,7 @@ static void write_checks(ul_json *json, const ul_device_row *row)
         ul_json_open(json, NULL, '{');
         ul_json_string(json, "name", row->checks[i].name);
         ul_json_string(json, "verdict", VERDICTS[row->checks[i].verdict]);
-        write_text_or_null(json, "detail", row->checks[i].detail);
+        ul_json_optional_string(json, "detail", row->checks[i].detail);
         ul_json_close(json, '}');
     }
     ul_json_close(json, ']');
@@ -125,7 +117,7 @@ static void write_device(ul_json *json, const ul_device_row *row)
                      info->largest_allocation);
     ul_json_bool(json, "virtual_memory", info->virtual_memory);
     ul_json_bool(json, "graphs", info->graphs);
-    write_text_or_null(json, "problem", row->problem);
+    ul_json_optional_string(json, "problem", row->problem);
     if (row->checked)
         write_checks(json, row);
     ul_json_close(json, '}');
@@ -147,7 +139,7 @@ void ul_devices_write_json(const ul_devices_report *report, FILE *file)
         ul_json_string(&json, "name", backend->name);
         ul_json_string(&json, "kind", backend->kind);
         ul_json_integer(&json, "device_count", backend->device_count);
-        write_text_or_null(&json, "problem", backend->problem);
+        ul_json_optional_string(&json, "problem", backend->problem);
         ul_json_close(&json, '}');
     }
     ul_json_close(&json, ']');

@@ -121,8 +121,8 @@ static void write_change(ul_json *json, const ul_change *change)
     ul_json_optional(json, "line_before", before && *before->file,
                      before ? (uint64_t)before->line : 0);
     ul_json_string(json, "role", ul_role_name(change->role));
-    ul_json_integer(json, "before_bytes", (int64_t)bytes_of(before));
-    ul_json_integer(json, "after_bytes", (int64_t)bytes_of(change->after));
+    ul_json_count(json, "before_bytes", bytes_of(before));
+    ul_json_count(json, "after_bytes", bytes_of(change->after));
     ul_json_integer(json, "change_bytes", change->bytes);
     ul_json_close(json, '}');
 }

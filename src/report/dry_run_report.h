@@ -3,7 +3,7 @@
 #define UL_REPORT_DRY_RUN_REPORT_H
 
 #include "dryrun/search.h"
-#include "report/replay_report.h"
+#include "report/notes.h"
 
 typedef struct ul_dry_report {
     const ul_dry_result *result;

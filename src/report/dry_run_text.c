@@ -25,11 +25,6 @@ static void put_row(FILE *file, const char *label, uint64_t bytes, const char *r
             remark);
 }
 
-static void put_note(void *file, const char *note)
-{
-    ul_put_wrapped(file, note);
-}
-
 ul_dry_sentence ul_dry_headline(const ul_dry_result *result)
 {
     const char *verdict = result->is_close       ? "Too close to call"
@@ -146,6 +141,6 @@ void ul_dry_write_text(const ul_dry_report *report, FILE *file)
     if (result->devices.count > 1)
         put_devices(result, file);
     putc('\n', file);
-    ul_dry_warnings(result, (ul_listener){put_note, file});
-    ul_dry_notes(result, (ul_listener){put_note, file});
+    ul_dry_warnings(result, ul_text_listener(file));
+    ul_dry_notes(result, ul_text_listener(file));
 }

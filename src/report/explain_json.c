@@ -3,11 +3,6 @@
 
 #define MOST_STEPS 1000
 
-static void write_count(ul_json *json, const char *key, uint64_t count)
-{
-    ul_json_optional(json, key, true, count);
-}
-
 static bool is_known(const ul_moment *moment, ul_part part)
 {
     if (part >= UL_PART_SPLIT && part <= UL_PART_IDLE)
@@ -16,16 +11,21 @@ static bool is_known(const ul_moment *moment, ul_part part)
                                    : part != UL_PART_FREE || moment->knows_free;
 }
 
+void ul_roles_write(const uint64_t bytes[UL_ROLE_COUNT], ul_json *json)
+{
+    ul_json_open(json, "roles", '{');
+    for (ul_role role = 0; role < UL_ROLE_COUNT; role++)
+        ul_json_count(json, ul_role_name(role), bytes[role]);
+    ul_json_close(json, '}');
+}
+
 static void write_parts(ul_json *json, const ul_moment *moment)
 {
     ul_json_open(json, "parts", '{');
     for (ul_part part = 0; part < UL_PART_COUNT; part++)
         ul_json_optional(json, ul_part_name(part), is_known(moment, part), moment->parts[part]);
     ul_json_close(json, '}');
-    ul_json_open(json, "roles", '{');
-    for (ul_role role = 0; role < UL_ROLE_COUNT; role++)
-        write_count(json, ul_role_name(role), moment->roles[role]);
-    ul_json_close(json, '}');
+    ul_roles_write(moment->roles, json);
 }
 
 static void write_holders(ul_json *json, const ul_explanation *explanation)
@@ -34,8 +34,8 @@ static void write_holders(ul_json *json, const ul_explanation *explanation)
     for (size_t i = 0; i < explanation->moment.holders.count; i++) {
         const ul_holder *holder = &explanation->moment.holders.items[i];
         ul_json_open(json, NULL, '{');
-        write_count(json, "bytes", holder->bytes);
-        write_count(json, "blocks", holder->blocks);
+        ul_json_count(json, "bytes", holder->bytes);
+        ul_json_count(json, "blocks", holder->blocks);
         ul_json_string(json, "role", ul_role_name(holder->role));
         ul_explain_write_site(explanation, holder->site, json);
         ul_json_close(json, '}');
@@ -50,11 +50,11 @@ static void write_pins(ul_json *json, const ul_explanation *explanation)
         const ul_pin *pin = &explanation->moment.pins.items[i];
         const ul_life *life = &explanation->lives.items[pin->life];
         ul_json_open(json, NULL, '{');
-        write_count(json, "segment_bytes", pin->size);
-        write_count(json, "free_bytes", pin->free);
+        ul_json_count(json, "segment_bytes", pin->size);
+        ul_json_count(json, "free_bytes", pin->free);
         ul_json_string(json, "part", ul_part_name(pin->part));
-        write_count(json, "blocks", pin->blocks);
-        write_count(json, "block_bytes", life->size);
+        ul_json_count(json, "blocks", pin->blocks);
+        ul_json_count(json, "block_bytes", life->size);
         ul_explain_write_site(explanation, life->site, json);
         ul_json_close(json, '}');
     }
@@ -70,8 +70,8 @@ static void write_moment(ul_json *json, const ul_explanation *explanation)
     ul_json_optional(json, "step", moment->step, moment->step);
     ul_json_optional(json, "request_bytes", moment->request, moment->request);
     ul_explain_write_site(explanation, moment->site, json);
-    write_count(json, "reserved_bytes", moment->reserved);
-    write_count(json, "largest_free_bytes", moment->largest_free);
+    ul_json_count(json, "reserved_bytes", moment->reserved);
+    ul_json_count(json, "largest_free_bytes", moment->largest_free);
     write_parts(json, moment);
     write_holders(json, explanation);
     write_pins(json, explanation);
@@ -80,17 +80,17 @@ static void write_moment(ul_json *json, const ul_explanation *explanation)
 
 static void write_steps(ul_json *json, const ul_explanation *explanation)
 {
-    write_count(json, "step_count", explanation->steps.count);
+    ul_json_count(json, "step_count", explanation->steps.count);
     ul_json_open(json, "steps", '[');
     size_t count = explanation->steps.count;
     for (size_t i = ul_excess(count, MOST_STEPS); i < count; i++) {
         const ul_step *step = &explanation->steps.items[i];
         ul_json_open(json, NULL, '{');
-        write_count(json, "step", i + 1);
-        write_count(json, "first_event", step->first);
-        write_count(json, "peak_requested_bytes", step->peak_requested);
-        write_count(json, "peak_reserved_bytes", step->peak_reserved);
-        write_count(json, "kept_bytes", step->kept);
+        ul_json_count(json, "step", i + 1);
+        ul_json_count(json, "first_event", step->first);
+        ul_json_count(json, "peak_requested_bytes", step->peak_requested);
+        ul_json_count(json, "peak_reserved_bytes", step->peak_reserved);
+        ul_json_count(json, "kept_bytes", step->kept);
         ul_json_close(json, '}');
     }
     ul_json_close(json, ']');
@@ -105,8 +105,8 @@ static void write_growth(ul_json *json, const ul_explanation *explanation)
     }
     ul_json_open(json, "growth", '{');
     ul_json_string(json, "kind", growth->is_leak ? "leak" : "kv_cache");
-    write_count(json, "bytes_per_step", growth->per_step);
-    write_count(json, "bytes", growth->bytes);
+    ul_json_count(json, "bytes_per_step", growth->per_step);
+    ul_json_count(json, "bytes", growth->bytes);
     ul_json_optional(json, "full_at_step", growth->full_at, growth->full_at);
     ul_explain_write_site(explanation, growth->site, json);
     ul_json_close(json, '}');
@@ -115,11 +115,11 @@ static void write_growth(ul_json *json, const ul_explanation *explanation)
 static void write_stalls(ul_json *json, const ul_stalls *stalls)
 {
     ul_json_open(json, "stalls", '{');
-    write_count(json, "num_alloc_retries", stalls->retries);
-    write_count(json, "empty_cache_calls", stalls->empty_caches);
-    write_count(json, "num_sync_all_streams", stalls->sync_all_streams);
-    write_count(json, "steady_device_allocs", stalls->steady_allocs);
-    write_count(json, "steady_device_frees", stalls->steady_frees);
+    ul_json_count(json, "num_alloc_retries", stalls->retries);
+    ul_json_count(json, "empty_cache_calls", stalls->empty_caches);
+    ul_json_count(json, "num_sync_all_streams", stalls->sync_all_streams);
+    ul_json_count(json, "steady_device_allocs", stalls->steady_allocs);
+    ul_json_count(json, "steady_device_frees", stalls->steady_frees);
     ul_json_close(json, '}');
 }
 
@@ -133,16 +133,16 @@ static void write_trial(ul_json *json, const ul_trial *trial, bool is_best)
     ul_json_bool(json, "estimate", trial->is_estimate);
     ul_json_bool(json, "fits", trial->fits);
     ul_json_optional(json, "failed_at_event", !trial->fits, trial->failed_at);
-    write_count(json, "peak_requested_bytes", trial->peak_requested);
-    write_count(json, "peak_allocated_bytes", trial->peak_allocated);
-    write_count(json, "peak_reserved_bytes", trial->peak_reserved);
+    ul_json_count(json, "peak_requested_bytes", trial->peak_requested);
+    ul_json_count(json, "peak_allocated_bytes", trial->peak_allocated);
+    ul_json_count(json, "peak_reserved_bytes", trial->peak_reserved);
     if (trial->fits)
         ul_json_integer(json, "saved_bytes", trial->saved);
     else
         ul_json_null(json, "saved_bytes");
-    write_count(json, "num_alloc_retries", trial->retries);
-    write_count(json, "num_device_alloc", trial->device_allocs);
-    write_count(json, "num_device_free", trial->device_frees);
+    ul_json_count(json, "num_alloc_retries", trial->retries);
+    ul_json_count(json, "num_device_alloc", trial->device_allocs);
+    ul_json_count(json, "num_device_free", trial->device_frees);
     ul_json_close(json, '}');
 }
 
@@ -150,12 +150,12 @@ void ul_explain_write_keys(const ul_explanation *explanation, const char *name, 
 {
     const ul_explain_options *options = &explanation->options;
     ul_json_string(json, "file", name);
-    write_count(json, "device", explanation->device->index);
-    write_count(json, "events", ul_history_length(explanation->device));
+    ul_json_count(json, "device", explanation->device->index);
+    ul_json_count(json, "events", ul_history_length(explanation->device));
     ul_explain_write_verdict(explanation, json);
     ul_json_bool(json, "failed", explanation->failed);
-    write_count(json, "peak_requested_bytes", explanation->peak_requested);
-    write_count(json, "peak_reserved_bytes", explanation->peak_reserved);
+    ul_json_count(json, "peak_requested_bytes", explanation->peak_requested);
+    ul_json_count(json, "peak_reserved_bytes", explanation->peak_reserved);
     ul_json_optional(json, "usable_bytes", explanation->usable, explanation->usable);
     ul_json_optional(json, "capacity_bytes", options->capacity, options->capacity);
     ul_json_bool(json, "over_capacity", explanation->over_capacity);

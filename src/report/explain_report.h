@@ -28,6 +28,9 @@ void ul_explain_write_verdict(const ul_explanation *explanation, ul_json *json);
 void ul_explain_write_site(const ul_explanation *explanation, uint32_t site, ul_json *json);
 void ul_site_write(const ul_site *site, ul_json *json);
 
+/* `roles`. */
+void ul_roles_write(const uint64_t bytes[UL_ROLE_COUNT], ul_json *json);
+
 /* "train.py:23 in step". */
 void ul_explain_put_site(const ul_site *site, FILE *file);
 

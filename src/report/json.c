@@ -53,13 +53,21 @@ void ul_json_close(ul_json *json, char bracket)
 void ul_json_string(ul_json *json, const char *key, const char *text)
 {
     begin_item(json, key);
-    put_string(json->file, text);
+    if (text)
+        put_string(json->file, text);
+    else
+        fputs("null", json->file);
 }
 
 void ul_json_integer(ul_json *json, const char *key, int64_t number)
 {
     begin_item(json, key);
     fprintf(json->file, "%" PRId64, number);
+}
+
+void ul_json_count(ul_json *json, const char *key, uint64_t count)
+{
+    ul_json_integer(json, key, (int64_t)count);
 }
 
 void ul_json_number(ul_json *json, const char *key, double number)
@@ -83,7 +91,29 @@ void ul_json_null(ul_json *json, const char *key)
 void ul_json_optional(ul_json *json, const char *key, bool known, uint64_t number)
 {
     if (known)
-        ul_json_integer(json, key, (int64_t)number);
+        ul_json_count(json, key, number);
     else
         ul_json_null(json, key);
+}
+
+void ul_json_optional_bool(ul_json *json, const char *key, bool known, bool value)
+{
+    if (known)
+        ul_json_bool(json, key, value);
+    else
+        ul_json_null(json, key);
+}
+
+void ul_json_optional_string(ul_json *json, const char *key, const char *text)
+{
+    ul_json_string(json, key, text && *text ? text : NULL);
+}
+
+void ul_json_stats(ul_json *json, const char *key, const ul_stats *stats)
+{
+    ul_json_open(json, key, '{');
+    const char *name;
+    for (size_t i = 0; (name = ul_stats_key(i)); i++)
+        ul_json_integer(json, name, ul_stats_value(stats, i));
+    ul_json_close(json, '}');
 }

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "base/base.h"
+#include "ullage/stats.h"
 
 typedef struct ul_json {
     FILE *file;
@@ -16,14 +17,20 @@ typedef struct ul_json {
 void ul_json_open(ul_json *json, const char *key, char bracket);
 void ul_json_close(ul_json *json, char bracket);
 
-/* A byte that is not part of valid UTF-8 becomes U+FFFD. */
+/* NULL is null. A byte that is not part of valid UTF-8 becomes U+FFFD. */
 void ul_json_string(ul_json *json, const char *key, const char *text);
 void ul_json_integer(ul_json *json, const char *key, int64_t number);
+void ul_json_count(ul_json *json, const char *key, uint64_t count); /* It is below 2^63. */
 void ul_json_number(ul_json *json, const char *key, double number); /* It is finite. */
 void ul_json_bool(ul_json *json, const char *key, bool value);
 void ul_json_null(ul_json *json, const char *key);
 
-/* null unless `known`. */
+/* These write null unless `known`, or for an empty text. */
 void ul_json_optional(ul_json *json, const char *key, bool known, uint64_t number);
+void ul_json_optional_bool(ul_json *json, const char *key, bool known, bool value);
+void ul_json_optional_string(ul_json *json, const char *key, const char *text);
+
+/* An object with every counter, under PyTorch's keys. */
+void ul_json_stats(ul_json *json, const char *key, const ul_stats *stats);
 
 #endif

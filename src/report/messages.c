@@ -32,10 +32,7 @@ static void write_message(ul_json *json, const ul_message *message)
     const ul_figure *figures = message->figures;
     ul_json_open(json, NULL, '{');
     ul_json_string(json, "framework", message->framework);
-    if (message->backend)
-        ul_json_string(json, "backend", message->backend);
-    else
-        ul_json_null(json, "backend");
+    ul_json_string(json, "backend", message->backend);
     if (message->space)
         ul_json_string(json, "space", message->space);
     if (message->rank != UL_NO_RANK)
@@ -47,7 +44,7 @@ static void write_message(ul_json *json, const ul_message *message)
     if (message->has_shape) {
         ul_json_open(json, "shape", '[');
         for (size_t i = 0; i < message->shape.count; i++)
-            ul_json_integer(json, NULL, (int64_t)message->shape.items[i]);
+            ul_json_count(json, NULL, message->shape.items[i]);
         ul_json_close(json, ']');
     }
     if (message->kind == UL_MESSAGE_WARNING)
@@ -55,7 +52,7 @@ static void write_message(ul_json *json, const ul_message *message)
     ul_json_open(json, "plus_minus", '{');
     for (ul_figure_kind kind = 0; kind < UL_FIGURE_COUNT; kind++)
         if (figures[kind].known && figures[kind].has_unit)
-            ul_json_integer(json, FIGURE_NAMES[kind], (int64_t)figures[kind].plus_minus);
+            ul_json_count(json, FIGURE_NAMES[kind], figures[kind].plus_minus);
     write_processes(json, message, true);
     ul_json_close(json, '}');
     ul_json_close(json, '}');
@@ -65,7 +62,7 @@ static void write_failure(ul_json *json, const ul_failure *failure)
 {
     ul_json_open(json, NULL, '{');
     ul_json_string(json, "file", failure->file);
-    ul_json_integer(json, "log_line", (int64_t)failure->message->line);
+    ul_json_count(json, "log_line", failure->message->line);
     ul_json_optional(json, "rank", failure->rank != UL_NO_RANK, (uint64_t)failure->rank);
     write_figure(json, "device", failure->message->figures[UL_FIGURE_device]);
     ul_json_bool(json, "fatal", failure->reading != UL_READING_WARNING);

@@ -180,7 +180,7 @@ static void write_about(const tables *self, ul_json *json)
 {
     const ul_explanation *explanation = self->explanation;
     ul_json_open(json, "history", '{');
-    ul_json_integer(json, "events", (int64_t)self->events);
+    ul_json_count(json, "events", self->events);
     ul_json_integer(json, "first", self->first);
     ul_json_integer(json, "end", self->end);
     ul_json_integer(json, "moment", explanation->moment.event);
@@ -188,8 +188,8 @@ static void write_about(const tables *self, ul_json *json)
     ul_origin origin = explanation->snapshot->origin;
     ul_json_bool(json, "hasSegments", origin == UL_ORIGIN_ALLOCATOR);
     ul_json_bool(json, "hasAddresses", origin != UL_ORIGIN_EARLY_TRACE);
-    ul_json_integer(json, "usable", (int64_t)explanation->usable);
-    ul_json_integer(json, "timeStride", (int64_t)self->time_stride);
+    ul_json_count(json, "usable", explanation->usable);
+    ul_json_count(json, "timeStride", self->time_stride);
     ul_json_open(json, "streams", '[');
     for (size_t i = 0; i < explanation->snapshot->streams.count; i++) {
         char handle[24];

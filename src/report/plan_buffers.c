@@ -51,7 +51,7 @@ void ul_buffers_write_json(const ul_buffers_report *report, FILE *file)
     ul_json_open(&json, NULL, '{');
     ul_json_integer(&json, "schema", UL_PLAN_SCHEMA);
     ul_json_string(&json, "input", "buffers");
-    ul_json_integer(&json, "buffers", (int64_t)report->buffers);
+    ul_json_count(&json, "buffers", report->buffers);
     ul_json_compiled_stats(&json, &report->plan->stats);
     ul_json_packing(&json, report->plan);
     ul_json_bool(&json, "optimal", report->optimal);

@@ -1,38 +1,30 @@
 #include "report/plan_hlo.h"
 #include "report/plan_stats.h"
 
-static void put_known(ul_json *json, const char *key, const char *text)
-{
-    if (*text)
-        ul_json_string(json, key, text);
-    else
-        ul_json_null(json, key);
-}
-
 static void put_site(ul_json *json, const ul_xla_site *site)
 {
     ul_json_string(json, "instruction", site->instruction);
     ul_json_string(json, "opcode", site->opcode);
     ul_json_integer(json, "hlo_line", site->hlo_line);
-    put_known(json, "op_name", site->op_name);
-    put_known(json, "source_file", site->file);
+    ul_json_optional_string(json, "op_name", site->op_name);
+    ul_json_optional_string(json, "source_file", site->file);
     ul_json_optional(json, "source_line", site->line != 0, site->line);
-    put_known(json, "source_function", site->function);
+    ul_json_optional_string(json, "source_function", site->function);
 }
 
 static void put_peak(ul_json *json, const ul_xla_peak *peak)
 {
     ul_json_open(json, "peak", '{');
     put_site(json, &peak->site);
-    ul_json_integer(json, "temp_bytes", (int64_t)peak->temp_bytes);
+    ul_json_count(json, "temp_bytes", peak->temp_bytes);
     ul_json_open(json, "buffers", '[');
     for (size_t i = 0; i < peak->buffers.count; i++) {
         const ul_xla_live_buffer *buffer = &peak->buffers.items[i];
         ul_json_open(json, NULL, '{');
         ul_json_string(json, "role", ul_xla_role_name(buffer->role));
-        ul_json_integer(json, "bytes", (int64_t)buffer->size);
+        ul_json_count(json, "bytes", buffer->size);
         ul_json_string(json, "shape", buffer->shape);
-        put_known(json, "layout", buffer->layout);
+        ul_json_optional_string(json, "layout", buffer->layout);
         put_site(json, &buffer->site);
         ul_json_close(json, '}');
     }

@@ -1,36 +1,23 @@
 #include "report/plan_model.h"
 #include "report/plan_stats.h"
 
-static void put_count(ul_json *json, const char *key, uint64_t count)
-{
-    ul_json_integer(json, key, (int64_t)count);
-}
-
-static void put_text(ul_json *json, const char *key, const char *text)
-{
-    if (text)
-        ul_json_string(json, key, text);
-    else
-        ul_json_null(json, key);
-}
-
 static void put_model(ul_json *json, const ul_policy_table *table)
 {
     const ul_model *model = &table->job->model;
     ul_json_open(json, "model", '{');
     ul_json_string(json, "family", model->family);
-    put_count(json, "parameters", table->facts.parameters);
-    put_count(json, "active_parameters", table->facts.active_parameters);
-    put_count(json, "layers", model->layers);
-    put_count(json, "width", model->width);
-    put_count(json, "heads", model->heads);
-    put_count(json, "kv_heads", model->kv_heads);
-    put_count(json, "head_size", model->head_size);
-    put_count(json, "mlp_width", model->mlp_width);
-    put_count(json, "vocabulary", model->vocabulary);
-    put_count(json, "experts", model->experts);
-    put_count(json, "experts_per_token", model->experts_per_token);
-    put_count(json, "expert_width", model->expert_width);
+    ul_json_count(json, "parameters", table->facts.parameters);
+    ul_json_count(json, "active_parameters", table->facts.active_parameters);
+    ul_json_count(json, "layers", model->layers);
+    ul_json_count(json, "width", model->width);
+    ul_json_count(json, "heads", model->heads);
+    ul_json_count(json, "kv_heads", model->kv_heads);
+    ul_json_count(json, "head_size", model->head_size);
+    ul_json_count(json, "mlp_width", model->mlp_width);
+    ul_json_count(json, "vocabulary", model->vocabulary);
+    ul_json_count(json, "experts", model->experts);
+    ul_json_count(json, "experts_per_token", model->experts_per_token);
+    ul_json_count(json, "expert_width", model->expert_width);
     ul_json_close(json, '}');
 }
 
@@ -39,32 +26,24 @@ static void put_training(ul_json *json, const ul_policy_table *table)
     const ul_training *training = &table->job->training;
     ul_json_open(json, "training", '{');
     ul_json_number(json, "batch", training->batch);
-    put_count(json, "seq_len", training->length);
+    ul_json_count(json, "seq_len", training->length);
     ul_json_string(json, "precision", training->activations.name);
     ul_json_string(json, "weight_precision", training->weights.name);
     ul_json_string(json, "optimizer", training->optimizer.name);
     ul_json_string(json, "attention",
                    training->attention == UL_ATTENTION_FUSED ? "fused" : "scores");
     ul_json_string(json, "platform", ul_training_platform_name(training->platform));
-    put_count(json, "shards", training->shards);
-    put_count(json, "tensor_shards", training->tensor_shards);
-    put_count(json, "context_shards", training->context_shards);
-    put_count(json, "expert_shards", training->expert_shards);
-    put_count(json, "weight_bytes", table->facts.weight_bytes);
-    put_count(json, "optimizer_bytes", table->facts.optimizer_bytes);
-    put_count(json, "gradient_bytes", table->facts.gradient_bytes);
+    ul_json_count(json, "shards", training->shards);
+    ul_json_count(json, "tensor_shards", training->tensor_shards);
+    ul_json_count(json, "context_shards", training->context_shards);
+    ul_json_count(json, "expert_shards", training->expert_shards);
+    ul_json_count(json, "weight_bytes", table->facts.weight_bytes);
+    ul_json_count(json, "optimizer_bytes", table->facts.optimizer_bytes);
+    ul_json_count(json, "gradient_bytes", table->facts.gradient_bytes);
     ul_json_number(json, "flops_per_second", training->flops_per_second);
     ul_json_number(json, "host_bytes_per_second", table->options.bytes_per_second);
     ul_json_number(json, "step_seconds", table->facts.seconds);
     ul_json_close(json, '}');
-}
-
-static void put_fits(ul_json *json, const ul_policy_table *table, bool fits)
-{
-    if (table->has_budget)
-        ul_json_bool(json, "fits", fits);
-    else
-        ul_json_null(json, "fits");
 }
 
 static void put_row(ul_json *json, const ul_policy_table *table, const ul_policy_row *row)
@@ -77,9 +56,9 @@ static void put_row(ul_json *json, const ul_policy_table *table, const ul_policy
     ul_json_packing(json, info);
     ul_json_number(json, "extra_compute", row->extra_compute);
     ul_json_number(json, "extra_time", row->extra_time);
-    put_count(json, "moved_bytes", info->moved_bytes);
-    put_fits(json, table, info->fits);
-    put_text(json, "warning", info->warning);
+    ul_json_count(json, "moved_bytes", info->moved_bytes);
+    ul_json_optional_bool(json, "fits", table->has_budget, info->fits);
+    ul_json_string(json, "warning", info->warning);
     ul_json_close(json, '}');
 }
 
@@ -97,8 +76,8 @@ void ul_report_model_json(FILE *file, const ul_policy_table *table)
                      options->device_budget);
     ul_json_optional(&json, "host_capacity_bytes", options->host_budget != UL_NO_LIMIT,
                      options->host_budget);
-    put_fits(&json, table, table->fits);
-    put_text(&json, "chosen", table->chosen ? table->chosen->name : NULL);
+    ul_json_optional_bool(&json, "fits", table->has_budget, table->fits);
+    ul_json_string(&json, "chosen", table->chosen ? table->chosen->name : NULL);
     if (table->chosen)
         ul_json_compiled_stats(&json, &ul_plan_describe(table->chosen->plan)->stats);
     ul_json_open(&json, "policies", '[');

@@ -1,3 +1,4 @@
+#include "report/explain_report.h"
 #include "report/job_report.h"
 #include "report/text.h"
 
@@ -8,13 +9,10 @@ void ul_footprint_write(const ul_footprint *footprint, ul_json *json)
     ul_json_integer(json, "device", footprint->device);
     ul_json_string(json, "cause", ul_cause_name(footprint->cause));
     ul_json_bool(json, "failed", footprint->failed);
-    ul_json_integer(json, "peak_requested_bytes", (int64_t)footprint->peak_requested);
-    ul_json_integer(json, "peak_reserved_bytes", (int64_t)footprint->peak_reserved);
-    ul_json_integer(json, "step_count", (int64_t)footprint->steps);
-    ul_json_open(json, "roles", '{');
-    for (ul_role role = 0; role < UL_ROLE_COUNT; role++)
-        ul_json_integer(json, ul_role_name(role), (int64_t)footprint->roles[role]);
-    ul_json_close(json, '}');
+    ul_json_count(json, "peak_requested_bytes", footprint->peak_requested);
+    ul_json_count(json, "peak_reserved_bytes", footprint->peak_reserved);
+    ul_json_count(json, "step_count", footprint->steps);
+    ul_roles_write(footprint->roles, json);
 }
 
 void ul_job_write_ranks(const ul_job *job, ul_json *json)

@@ -7,13 +7,13 @@
 static void write_recorded(ul_json *json, const ul_timeline *timeline)
 {
     ul_json_open(json, "recorded", '{');
-    ul_json_integer(json, "events", (int64_t)timeline->device->records.count);
+    ul_json_count(json, "events", timeline->device->records.count);
     ul_json_bool(json, "whole", ul_timeline_is_whole(timeline));
     ul_settings settings = timeline->settings;
     settings.memory_fraction = timeline->snapshot->settings.memory_fraction;
     ul_json_string(json, "conf", ul_settings_for_torch(&settings).text);
-    ul_json_integer(json, "peak_requested_bytes", (int64_t)timeline->peak_requested);
-    ul_json_integer(json, "peak_reserved_bytes", (int64_t)timeline->peak_reserved);
+    ul_json_count(json, "peak_requested_bytes", timeline->peak_requested);
+    ul_json_count(json, "peak_reserved_bytes", timeline->peak_reserved);
     ul_json_optional(json, "failed_request_bytes", timeline->fatal_request,
                      timeline->fatal_request);
     ul_json_close(json, '}');
@@ -27,7 +27,7 @@ static void write_failure(ul_json *json, const ul_replay_result *result)
     }
     ul_json_open(json, "failure", '{');
     ul_json_optional(json, "event", result->failure.event != SIZE_MAX, result->failure.event);
-    ul_json_integer(json, "requested_bytes", (int64_t)result->failure.size);
+    ul_json_count(json, "requested_bytes", result->failure.size);
     ul_json_string(json, "message", result->failure.message);
     ul_json_close(json, '}');
 }
@@ -39,8 +39,8 @@ static void write_placements(ul_json *json, const ul_placements *placements)
         return;
     }
     ul_json_open(json, "placements", '{');
-    ul_json_integer(json, "checked", (int64_t)placements->checked);
-    ul_json_integer(json, "matched", (int64_t)placements->matched);
+    ul_json_count(json, "checked", placements->checked);
+    ul_json_count(json, "matched", placements->matched);
     ul_json_optional(json, "first_divergence", placements->first_divergence != SIZE_MAX,
                      placements->first_divergence);
     ul_json_close(json, '}');
@@ -55,19 +55,10 @@ static void write_result(ul_json *json, const ul_replay_result *result)
     if (result->options.find_min_capacity)
         ul_json_optional(json, "min_capacity_bytes", result->min_capacity, result->min_capacity);
     ul_json_string(json, "start", STARTS[result->start]);
-    ul_json_integer(json, "driver_calls", (int64_t)result->driver_calls);
+    ul_json_count(json, "driver_calls", result->driver_calls);
     write_failure(json, result);
     write_placements(json, &result->placements);
-    ul_json_open(json, "stats", '{');
-    const char *key;
-    for (size_t i = 0; (key = ul_stats_key(i)); i++)
-        ul_json_integer(json, key, ul_stats_value(&result->stats, i));
-    ul_json_close(json, '}');
-}
-
-static void write_note(void *json, const char *note)
-{
-    ul_json_string(json, NULL, note);
+    ul_json_stats(json, "stats", &result->stats);
 }
 
 void ul_replay_write_json(const ul_replay_report *report, FILE *file)
@@ -79,7 +70,7 @@ void ul_replay_write_json(const ul_replay_report *report, FILE *file)
     ul_json_integer(&json, "device", report->timeline->device->index);
     write_recorded(&json, report->timeline);
     ul_json_open(&json, "notes", '[');
-    ul_replay_notes(report, (ul_listener){write_note, &json});
+    ul_replay_notes(report, ul_json_listener(&json));
     ul_json_close(&json, ']');
     if (report->count == 1) {
         write_result(&json, report->results);

@@ -1,18 +1,6 @@
-#include <stdarg.h>
-
 #include "alloc/policy.h"
 #include "report/replay_report.h"
 #include "report/text.h"
-
-void ul_tell(ul_listener listener, const char *format, ...)
-{
-    char note[2048];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(note, sizeof note, format, arguments);
-    va_end(arguments);
-    listener.hear(listener.context, note);
-}
 
 static void note_capacity(const ul_timeline *timeline, const ul_replay_result *result,
                           ul_listener to)

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "explain/replay.h"
+#include "report/notes.h"
 
 typedef struct ul_replay_report {
     const char *path;
@@ -15,14 +16,6 @@ typedef struct ul_replay_report {
 
 void ul_replay_write_text(const ul_replay_report *report, FILE *file);
 void ul_replay_write_json(const ul_replay_report *report, FILE *file);
-
-/* Tells `listener`, a sentence or two at a time, what the figures rest on and do not show. */
-typedef struct ul_listener {
-    void (*hear)(void *context, const char *note);
-    void *context;
-} ul_listener;
-
-void ul_tell(ul_listener listener, const char *format, ...) UL_PRINTF(2, 3);
 
 void ul_replay_notes(const ul_replay_report *report, ul_listener listener);
 

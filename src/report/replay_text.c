@@ -82,11 +82,6 @@ static void put_table(const ul_replay_report *report, FILE *file)
     fputs("\n\n", file);
 }
 
-static void put_note(void *file, const char *note)
-{
-    ul_put_wrapped(file, note);
-}
-
 void ul_replay_write_text(const ul_replay_report *report, FILE *file)
 {
     const ul_device_snapshot *device = report->timeline->device;
@@ -96,7 +91,7 @@ void ul_replay_write_text(const ul_replay_report *report, FILE *file)
             ul_count_text(device->records.count).text,
             capacity ? ul_size_text(capacity).text : "unlimited");
     put_table(report, file);
-    ul_replay_notes(report, (ul_listener){put_note, file});
+    ul_replay_notes(report, ul_text_listener(file));
     if (report->count == 1) {
         char summary[4096];
         ul_stats_summary(&report->results->stats, summary, sizeof summary);

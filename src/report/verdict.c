@@ -50,19 +50,11 @@ void ul_explain_put_notes(const ul_explanation *explanation, FILE *file)
         ul_put_hanging(file, "  - ", explanation->notes.items[i]);
 }
 
-static void write_text_or_null(ul_json *json, const char *key, const char *text)
-{
-    if (text)
-        ul_json_string(json, key, text);
-    else
-        ul_json_null(json, key);
-}
-
 void ul_site_write(const ul_site *site, ul_json *json)
 {
-    write_text_or_null(json, "file", *site->file ? site->file : NULL);
+    ul_json_optional_string(json, "file", site->file);
     ul_json_optional(json, "line", *site->file, (uint64_t)site->line);
-    write_text_or_null(json, "function", *site->file || *site->function ? site->function : NULL);
+    ul_json_string(json, "function", *site->file || *site->function ? site->function : NULL);
 }
 
 void ul_explain_write_site(const ul_explanation *explanation, uint32_t site, ul_json *json)
@@ -78,7 +70,7 @@ static void write_findings(const ul_explanation *explanation, ul_json *json)
         ul_json_open(json, NULL, '{');
         ul_json_string(json, "kind", finding->kind);
         ul_json_string(json, "text", finding->text);
-        ul_json_integer(json, "bytes", (int64_t)finding->bytes);
+        ul_json_count(json, "bytes", finding->bytes);
         ul_explain_write_site(explanation, finding->site, json);
         ul_json_close(json, '}');
     }
@@ -92,7 +84,7 @@ static void write_remedies(const ul_explanation *explanation, ul_json *json)
         const ul_remedy *remedy = &explanation->remedies.items[i];
         ul_json_open(json, NULL, '{');
         ul_json_string(json, "text", remedy->text);
-        write_text_or_null(json, "conf", remedy->conf);
+        ul_json_string(json, "conf", remedy->conf);
         ul_json_optional(json, "saved_bytes", remedy->bytes, remedy->bytes);
         ul_json_bool(json, "replayed", remedy->is_replayed);
         ul_explain_write_site(explanation, remedy->site, json);
