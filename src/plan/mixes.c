@@ -21,7 +21,7 @@ typedef struct finder {
     lever *levers;
     size_t lever_count, limit;
     ul_choice *trial;
-    ul_map seen;
+    ul_map seen; /* Hashes of the trials that the heuristic need not draft again. */
 } finder;
 
 static void find_levers(finder *self)
@@ -52,7 +52,6 @@ static ul_status add_trial(finder *self)
 {
     ul_mixes *mixes = self->mixes;
     const ul_plan_info *info = &self->plan->info;
-    UL_TRY(ul_map_put(&self->seen, ul_hash_bytes(self->trial, mixes->width), 0));
     UL_TRY(ul_plan_draft(self->plan, self->trial, false));
     UL_TRY(UL_RESERVE(mixes->choices, mixes->choices.count + mixes->width));
     memcpy(mixes->choices.items + mixes->choices.count, self->trial, mixes->width);
@@ -62,15 +61,21 @@ static ul_status add_trial(finder *self)
     return UL_PUSH(mixes->list, mix);
 }
 
+static ul_status add_and_remember(finder *self)
+{
+    UL_TRY(ul_map_put(&self->seen, ul_hash_bytes(self->trial, self->mixes->width), 0));
+    return add_trial(self);
+}
+
 static ul_status add_if_new(finder *self)
 {
     bool known = ul_map_find(&self->seen, ul_hash_bytes(self->trial, self->mixes->width));
-    return known || self->mixes->list.count >= self->limit ? UL_OK : add_trial(self);
+    return known || self->mixes->list.count >= self->limit ? UL_OK : add_and_remember(self);
 }
 
 static ul_status start_from_keeping(finder *self)
 {
-    UL_TRY(ul_policy_choose(self->plan->schedule.program, "custom", self->trial));
+    UL_TRY(ul_policy_choose(self->plan->schedule.program, "custom", self->trial, NULL));
     for (size_t i = 0; i < self->lever_count; i++)
         self->trial[self->levers[i].name] = UL_KEEP;
     return UL_OK;
@@ -191,8 +196,8 @@ static ul_status find(finder *self)
 {
     const ul_named_policy *named;
     for (size_t i = 0; (named = ul_named_policy_at(i)); i++) {
-        UL_TRY(ul_policy_choose(self->plan->schedule.program, named->name, self->trial));
-        UL_TRY(add_trial(self));
+        UL_TRY(ul_policy_choose(self->plan->schedule.program, named->name, self->trial, NULL));
+        UL_TRY(add_and_remember(self));
     }
     find_levers(self);
     if (count_all(self) <= self->limit)

@@ -55,8 +55,9 @@ static ul_status follow_policy(ul_plan *plan)
     const ul_program *program = plan->schedule.program;
     ul_choice *choices = malloc(program->names.count);
     plan->policy = strdup(plan->options.remat_policy);
-    ul_status status = choices && plan->policy ? ul_policy_choose(program, plan->policy, choices)
-                                               : ul_fail_host_memory();
+    ul_status status = choices && plan->policy
+                           ? ul_policy_choose(program, plan->policy, choices, &plan->absent)
+                           : ul_fail_host_memory();
     if (status == UL_OK && (status = ul_plan_draft(plan, choices, true)) == UL_OK)
         ul_plan_warn(plan, choices);
     free(choices);

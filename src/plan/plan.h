@@ -13,8 +13,9 @@ struct ul_plan {
     ul_traits *traits;
     ul_schedule schedule;
     ul_arena arenas[UL_SPACES];
-    bool optimal;       /* No packing of the device's temporaries is lower. */
-    ul_tensor unwanted; /* A donation that nothing took. */
+    bool optimal;        /* No packing of the device's temporaries is lower. */
+    ul_tensor unwanted;  /* A donation that nothing took. */
+    ul_list_text absent; /* What a custom policy names in vain. */
     ul_stats_line line;
     char *policy;
     char warning[768];

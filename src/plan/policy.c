@@ -127,24 +127,23 @@ static ul_status fail_on_name(const ul_program *program, ul_slice name)
                    known.text);
 }
 
-static bool split(ul_slice setting, ul_slice *name, ul_slice *value)
+/* What the custom form does with a name that it leaves out. */
+static ul_choice default_for(ul_slice name)
 {
-    const char *sign = memrchr(setting.text, '=', setting.length);
-    if (sign) {
-        *name = trimmed(setting.text, sign);
-        *value = trimmed(sign + 1, setting.text + setting.length);
-    }
-    return sign;
+    return is(name, UL_LAYER_INPUT) ? UL_KEEP : UL_REMAT;
 }
 
-static ul_status read_setting(const ul_program *program, ul_slice setting, ul_choice *choices)
+static ul_status read_setting(const ul_program *program, ul_slice setting, ul_choice *choices,
+                              ul_list_text *absent)
 {
-    ul_slice name, value;
-    if (!split(setting, &name, &value))
+    const char *sign = memrchr(setting.text, '=', setting.length);
+    if (!sign)
         return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%.*s' needs =device, =remat or =offload",
                        shown(setting), setting.text);
-    if (!ul_is_activation_name(name.text, name.length) &&
-        ul_program_find_name(program, name.text, name.length) == UL_UNNAMED)
+    ul_slice name = trimmed(setting.text, sign),
+             value = trimmed(sign + 1, setting.text + setting.length);
+    bool is_absent = ul_program_find_name(program, name.text, name.length) == UL_UNNAMED;
+    if (is_absent && !ul_is_activation_name(name.text, name.length))
         return fail_on_name(program, name);
     ul_choice choice = 0;
     while (choice < UL_CHOICE_COUNT && !is(value, CHOICES[choice]))
@@ -155,6 +154,8 @@ static ul_status read_setting(const ul_program *program, ul_slice setting, ul_ch
     if (choice == UL_REMAT && is(name, UL_LAYER_INPUT))
         return ul_fail(UL_ERR_INVALID_ARGUMENT,
                        UL_LAYER_INPUT " cannot be remat: a layer is recomputed from it");
+    if (absent && is_absent && choice != default_for(name))
+        add(absent, name);
     choose(program, name, choice, choices);
     return UL_OK;
 }
@@ -171,34 +172,22 @@ static ul_slice next_setting(const char **at)
     return (ul_slice){NULL};
 }
 
-static ul_status read_settings(const ul_program *program, const char *at, ul_choice *choices)
+static ul_status read_settings(const ul_program *program, const char *at, ul_choice *choices,
+                               ul_list_text *absent)
 {
     for (ul_slice setting; (setting = next_setting(&at)).text;)
-        UL_TRY(read_setting(program, setting, choices));
+        UL_TRY(read_setting(program, setting, choices, absent));
     return UL_OK;
 }
 
-ul_list_text ul_policy_absent_names(const ul_program *program, const char *policy)
-{
-    ul_list_text absent = {""};
-    const char *at = policy + strcspn(policy, ":");
-    for (ul_slice setting; (setting = next_setting(&at)).text;) {
-        ul_slice name, value;
-        if (split(setting, &name, &value) && !is(value, CHOICES[UL_REMAT]) &&
-            !(is(name, UL_LAYER_INPUT) && is(value, CHOICES[UL_KEEP])) &&
-            ul_program_find_name(program, name.text, name.length) == UL_UNNAMED)
-            add(&absent, name);
-    }
-    return absent;
-}
-
-ul_status ul_policy_choose(const ul_program *program, const char *policy, ul_choice *choices)
+ul_status ul_policy_choose(const ul_program *program, const char *policy, ul_choice *choices,
+                           ul_list_text *absent)
 {
     const ul_named_policy *named = ul_named_policy_find(policy);
     memset(choices, named && !named->tensors ? UL_KEEP : UL_REMAT, program->names.count);
     choose(program, whole(UL_LAYER_INPUT), UL_KEEP, choices);
     if (is((ul_slice){policy, strcspn(policy, ":")}, CUSTOM))
-        return read_settings(program, policy + strlen(CUSTOM), choices);
+        return read_settings(program, policy + strlen(CUSTOM), choices, absent);
     if (!named)
         return fail_on_policy(policy);
     for (ul_slice name = {named->tensors}; named->tensors && ul_next_word(&name);)
@@ -216,7 +205,7 @@ ul_status ul_policy_spell(const ul_program *program, const ul_choice *choices, c
     size_t used = (size_t)snprintf(*out, room, CUSTOM);
     for (size_t i = 1; i < program->names.count; i++) {
         const char *name = program->names.items[i];
-        if (choices[i] != (strcmp(name, UL_LAYER_INPUT) ? UL_REMAT : UL_KEEP))
+        if (choices[i] != default_for(whole(name)))
             used += (size_t)snprintf(*out + used, room - used, "%c%s=%s",
                                      used == strlen(CUSTOM) ? ':' : ',', name, CHOICES[choices[i]]);
     }

@@ -24,9 +24,6 @@ const ul_named_policy *ul_named_policy_find(const char *name);
 /* Whether it is a key of MaxText's `custom`. */
 bool ul_is_activation_name(const char *name, size_t length);
 
-/* Reads a policy's name, or the custom form, into one choice for each of the program's names. */
-ul_status ul_policy_choose(const ul_program *program, const char *policy, ul_choice *choices);
-
 /* For a message. It ends with "..." if there is more than fits. */
 typedef struct ul_list_text {
     char text[320];
@@ -34,8 +31,11 @@ typedef struct ul_list_text {
 
 ul_list_text ul_program_list_names(const ul_program *program);
 
-/* The keys of MaxText's that a custom policy keeps or offloads, and that no tensor is called. */
-ul_list_text ul_policy_absent_names(const ul_program *program, const char *policy);
+/* Reads a policy's name, or the custom form, into one choice for each of the program's names. Adds
+ * to `absent`, unless it is NULL, the keys that are kept or offloaded and that no tensor is called.
+ */
+ul_status ul_policy_choose(const ul_program *program, const char *policy, ul_choice *choices,
+                           ul_list_text *absent);
 
 /* Whether the custom form can spell it. */
 bool ul_policy_can_name(const char *name);

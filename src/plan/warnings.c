@@ -38,12 +38,12 @@ static void warn_of_policy(ul_plan *plan, const ul_choice *choices)
     const ul_program *program = schedule->program;
     const ul_named_policy *named = ul_named_policy_find(plan->policy);
     const char *policy = named ? named->name : "custom";
-    ul_list_text absent = ul_policy_absent_names(program, plan->policy);
     if (named && !named->tensors)
         return;
-    if (*absent.text)
-        warn(plan, "custom does nothing with %s: no tensor has that name, only %s", absent.text,
-             program->names.count > 1 ? ul_program_list_names(program).text : "none");
+    if (*plan->absent.text)
+        warn(plan, "custom does nothing with %s: no tensor has %s%s", plan->absent.text,
+             program->names.count > 1 ? "that name, only " : "a name",
+             ul_program_list_names(program).text);
     else if (named && *named->tensors && !names_any(program, named->tensors))
         warn(plan, "%s %s nothing: no tensor has one of its names, which are %.*s", policy,
              named->choice == UL_OFFLOAD ? "moved" : "saved", (int)strlen(named->tensors) - 1,

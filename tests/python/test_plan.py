@@ -153,6 +153,13 @@ def test_a_policy_that_does_nothing_gets_a_warning(policy, text):
     assert caught[0].filename == __file__
 
 
+def test_a_custom_policy_is_told_when_no_tensor_has_a_name():
+    graph = Graph()
+    graph.operation("make", [], [graph.output(1)])
+    with pytest.warns(PlanWarning, match="nothing with context: no tensor has a name$"):
+        graph.compile({"context": "device", "decoder_layer_input": "device"})
+
+
 @pytest.mark.parametrize(
     ("options", "text"),
     [
