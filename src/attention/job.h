@@ -47,4 +47,9 @@ typedef struct ul_attention_job {
     ul_view grad_output, grad_query, grad_key, grad_value, grad_bias;
 } ul_attention_job;
 
+static inline int64_t ul_element_size(ul_dtype dtype)
+{
+    return dtype == UL_FLOAT32 ? 4 : 2;
+}
+
 #endif

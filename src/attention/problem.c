@@ -165,7 +165,7 @@ ul_status ul_attention_list_uses(const ul_attention_job *job, ul_use uses[UL_ATT
         {"the gradient of value", &job->grad_value, values, UL_WRITES},
         {"the gradient of bias", &job->grad_bias, scores, UL_WRITES, true},
     };
-    uint64_t item_size = job->dtype == UL_FLOAT32 ? 4 : 2;
+    uint64_t item_size = (uint64_t)ul_element_size(job->dtype);
     *count = 0;
     for (size_t i = 0; i < UL_COUNT_OF(forward); i++)
         UL_TRY(add_use(&forward[i], item_size, uses, count));

@@ -22,7 +22,7 @@ __attribute__((visibility("default"))) const char *__tsan_default_options(void)
 static void run_pass(sample *self, bool backward, ul_isa isa, unsigned threads)
 {
     sample_prepare(self, backward);
-    size_t size = ul_attention_host_workspace(&self->job, isa, threads);
+    size_t size = ul_attention_host_workspace(&self->job, threads);
     void *workspace;
     if (posix_memalign(&workspace, 512, size) != 0)
         abort();
@@ -224,12 +224,12 @@ static void other_sequences_may_hold_nan(void **state)
 static void workspace_is_small(void **state)
 {
     ul_attention_job job = plain_recipe(1 << 20, 1 << 20, 8, 128).job;
-    assert_in_range(ul_attention_host_workspace(&job, ul_isa_best(), 2), 1, 4 * UL_MIB);
+    assert_in_range(ul_attention_host_workspace(&job, 2), 1, 4 * UL_MIB);
     job.backward = true;
-    assert_in_range(ul_attention_host_workspace(&job, ul_isa_best(), 2), 1, 4 * UL_MIB);
+    assert_in_range(ul_attention_host_workspace(&job, 2), 1, 4 * UL_MIB);
     job.dtype = UL_FLOAT16;
     job.key_heads = 1;
-    assert_in_range(ul_attention_host_workspace(&job, ul_isa_best(), 2), 1, UL_GIB + 4 * UL_MIB);
+    assert_in_range(ul_attention_host_workspace(&job, 2), 1, UL_GIB + 4 * UL_MIB);
 }
 
 static void the_callers_float_mode_is_kept(void **state)

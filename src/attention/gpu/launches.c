@@ -82,7 +82,7 @@ static ul_status bind_pointer(dispatch *self, int which, void *pointer)
 /* Unsigned, because a dimension of one element may have any stride. */
 static int64_t stride_in_bytes(const dispatch *self, const ul_view *view, int axis)
 {
-    return (int64_t)((uint64_t)view->strides[axis] * (self->job->dtype == UL_FLOAT32 ? 4 : 2));
+    return (int64_t)((uint64_t)view->strides[axis] * (uint64_t)ul_element_size(self->job->dtype));
 }
 
 static ul_status bind_view(dispatch *self, int which, const ul_view *view, bool used)

@@ -41,10 +41,10 @@ static void load_grad_output(const ul_desk *desk, int64_t r)
     ul_line line = ul_desk_row_line(desk, &job->grad_output, r, job->value_size);
     desk->ops->read(gradient, &line);
     if (total != 1)
-        desk->ops->scale(gradient, 1 / total, desk->plan->value_width);
+        desk->ops->scale(gradient, 1 / total, desk->tiling->value_width);
     line = ul_desk_row_line(desk, &job->output, r, job->value_size);
     desk->ops->read(desk->spare.data, &line);
-    desk->means[r] = desk->ops->dot(gradient, desk->spare.data, desk->plan->value_width);
+    desk->means[r] = desk->ops->dot(gradient, desk->spare.data, desk->tiling->value_width);
 }
 
 static void write_zeros(const ul_desk *desk, ul_line line)
@@ -77,7 +77,7 @@ static void clear_unseen_grad_bias(const ul_desk *desk, int64_t r)
 
 static void differentiate_strip(const ul_desk *desk, const ul_strip *strip)
 {
-    const ul_plan *plan = desk->plan;
+    const ul_tiling *tiling = desk->tiling;
     const ul_vector_ops *ops = desk->ops;
     int64_t first = strip->first, rows = strip->rows, column = strip->column;
     int64_t keys = ul_length(strip->keys);
@@ -94,12 +94,12 @@ static void differentiate_strip(const ul_desk *desk, const ul_strip *strip)
         store_grad_bias(desk, strip);
 
     ops->multiply(&(ul_product){ul_corner(desk->grad_values, column, 0), desk->scores, grad_outputs,
-                                keys, rows, plan->value_width, .transposed = true, .adds = true});
+                                keys, rows, tiling->value_width, .transposed = true, .adds = true});
     ops->multiply(&(ul_product){ul_corner(desk->grad_keys, column, 0), desk->grad_scores,
-                                ul_corner(desk->queries, first, 0), keys, rows, plan->head_width,
+                                ul_corner(desk->queries, first, 0), keys, rows, tiling->head_width,
                                 .transposed = true, .adds = true});
     ops->multiply(&(ul_product){ul_corner(desk->sums, first, 0), desk->grad_scores,
-                                ul_corner(desk->keys, column, 0), rows, keys, plan->head_width,
+                                ul_corner(desk->keys, column, 0), rows, keys, tiling->head_width,
                                 .adds = true});
 }
 
@@ -129,9 +129,9 @@ static void hand_on(const ul_desk *desk, const key_gradient *gradient, ul_span t
     const ul_block *block = &desk->block;
     int64_t started_from = INT64_MAX, unfinished_before = 0;
     if (!ul_block_starts_unit(block))
-        started_from = ul_plan_block(desk->plan, &block->unit, block->index + 1).keys.begin;
+        started_from = ul_tiling_block(desk->tiling, &block->unit, block->index + 1).keys.begin;
     if (!ul_block_finishes_unit(block))
-        unfinished_before = ul_plan_block(desk->plan, &block->unit, block->index - 1).keys.end;
+        unfinished_before = ul_tiling_block(desk->tiling, &block->unit, block->index - 1).keys.end;
 
     for (int64_t key = tile.begin; key < tile.end; key++) {
         float *sum = ul_row_of(gradient->tile, key - tile.begin);
@@ -188,7 +188,7 @@ static void store_row(const ul_desk *desk, int64_t r)
 {
     const ul_attention_job *job = desk->job;
     ul_line line = ul_desk_row_line(desk, &job->grad_query, r, job->head_size);
-    desk->ops->scale(ul_row_of(desk->sums, r), job->scale, desk->plan->head_width);
+    desk->ops->scale(ul_row_of(desk->sums, r), job->scale, desk->tiling->head_width);
     desk->ops->write(&line, ul_row_of(desk->sums, r));
     if (job->grad_bias.data)
         clear_unseen_grad_bias(desk, r);
@@ -201,7 +201,7 @@ void ul_desk_backward(const ul_desk *desk)
     load_softmax(desk);
     for (int64_t r = 0; r < ul_length(block->rows); r++)
         load_grad_output(desk, r);
-    for (int64_t key = block->keys.begin; key < block->keys.end; key += desk->plan->tile_keys)
+    for (int64_t key = block->keys.begin; key < block->keys.end; key += desk->tiling->tile_keys)
         differentiate_tile(desk, ul_desk_tile(desk, key));
     for (int64_t r = 0; r < ul_length(block->rows); r++)
         store_row(desk, r);

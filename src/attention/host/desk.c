@@ -25,50 +25,51 @@ static ul_matrix carve_matrix(arena *from, int64_t rows, int64_t width)
 
 static void lay_out_backward(ul_desk *desk, arena *from)
 {
-    const ul_plan *plan = desk->plan;
-    desk->sums = carve_matrix(from, plan->block_rows, plan->head_width);
-    desk->grad_outputs = carve_matrix(from, plan->block_rows, plan->value_width);
-    desk->means = carve(from, plan->block_rows, sizeof(float));
-    desk->keys = carve_matrix(from, plan->tile_keys, plan->head_width);
-    desk->value_columns = carve_matrix(from, plan->value_width, plan->tile_keys);
-    desk->grad_keys = carve_matrix(from, plan->tile_keys, plan->head_width);
-    desk->grad_values = carve_matrix(from, plan->tile_keys, plan->value_width);
+    const ul_tiling *tiling = desk->tiling;
+    desk->sums = carve_matrix(from, tiling->block_rows, tiling->head_width);
+    desk->grad_outputs = carve_matrix(from, tiling->block_rows, tiling->value_width);
+    desk->means = carve(from, tiling->block_rows, sizeof(float));
+    desk->keys = carve_matrix(from, tiling->tile_keys, tiling->head_width);
+    desk->value_columns = carve_matrix(from, tiling->value_width, tiling->tile_keys);
+    desk->grad_keys = carve_matrix(from, tiling->tile_keys, tiling->head_width);
+    desk->grad_values = carve_matrix(from, tiling->tile_keys, tiling->value_width);
     desk->grad_scores =
-        carve_matrix(from, ul_least(plan->block_rows, UL_STRIP_ROWS), plan->tile_keys);
+        carve_matrix(from, ul_least(tiling->block_rows, UL_STRIP_ROWS), tiling->tile_keys);
 }
 
 uint64_t ul_desk_lay_out(ul_desk *desk, char *memory)
 {
-    const ul_plan *plan = desk->plan;
+    const ul_tiling *tiling = desk->tiling;
     arena from = {memory, 0};
-    desk->rows = carve(&from, plan->block_rows, sizeof(ul_row));
-    desk->queries = carve_matrix(&from, plan->block_rows, plan->head_width);
-    desk->peaks = carve(&from, plan->block_rows, sizeof(float));
-    desk->totals = carve(&from, plan->block_rows, sizeof(float));
-    desk->key_columns = carve_matrix(&from, plan->head_width, plan->tile_keys);
-    desk->scores = carve_matrix(&from, ul_least(plan->block_rows, UL_STRIP_ROWS), plan->tile_keys);
+    desk->rows = carve(&from, tiling->block_rows, sizeof(ul_row));
+    desk->queries = carve_matrix(&from, tiling->block_rows, tiling->head_width);
+    desk->peaks = carve(&from, tiling->block_rows, sizeof(float));
+    desk->totals = carve(&from, tiling->block_rows, sizeof(float));
+    desk->key_columns = carve_matrix(&from, tiling->head_width, tiling->tile_keys);
+    desk->scores =
+        carve_matrix(&from, ul_least(tiling->block_rows, UL_STRIP_ROWS), tiling->tile_keys);
     if (desk->job->backward) {
         lay_out_backward(desk, &from);
     } else {
-        desk->sums = carve_matrix(&from, plan->block_rows, plan->value_width);
-        desk->values = carve_matrix(&from, plan->tile_keys, plan->value_width);
+        desk->sums = carve_matrix(&from, tiling->block_rows, tiling->value_width);
+        desk->values = carve_matrix(&from, tiling->tile_keys, tiling->value_width);
     }
-    desk->spare = carve_matrix(&from, UL_GRAIN, ul_most(plan->head_width, plan->value_width));
+    desk->spare = carve_matrix(&from, UL_GRAIN, ul_most(tiling->head_width, tiling->value_width));
     return from.used;
 }
 
 void ul_desk_load_block(const ul_desk *desk)
 {
-    const ul_plan *plan = desk->plan;
+    const ul_tiling *tiling = desk->tiling;
     const ul_unit *unit = &desk->block.unit;
     ul_clear(desk->sums, ul_length(desk->block.rows));
     for (int64_t r = 0; r < ul_length(desk->block.rows); r++) {
-        int64_t row = desk->block.rows.begin + r, query = unit->queries.begin + row / plan->group;
-        desk->rows[r] = (ul_row){unit->key_head * plan->group + row % plan->group, query,
-                                 ul_plan_keys_seen(plan, unit, query)};
+        int64_t row = desk->block.rows.begin + r, query = unit->queries.begin + row / tiling->group;
+        desk->rows[r] = (ul_row){unit->key_head * tiling->group + row % tiling->group, query,
+                                 ul_tiling_keys_seen(tiling, unit, query)};
         ul_line line = ul_desk_row_line(desk, &desk->job->query, r, desk->job->head_size);
         desk->ops->read(ul_row_of(desk->queries, r), &line);
-        desk->ops->scale(ul_row_of(desk->queries, r), desk->job->scale, plan->head_width);
+        desk->ops->scale(ul_row_of(desk->queries, r), desk->job->scale, tiling->head_width);
     }
 }
 
@@ -162,7 +163,7 @@ static void add_values(const ul_desk *desk, const ul_strip *strip)
     ul_desk_drop(desk, strip, desk->scores);
     desk->ops->multiply(&(ul_product){ul_corner(desk->sums, strip->first, 0), desk->scores,
                                       ul_corner(desk->values, strip->column, 0), strip->rows,
-                                      ul_length(strip->keys), desk->plan->value_width,
+                                      ul_length(strip->keys), desk->tiling->value_width,
                                       .adds = true});
 }
 
@@ -175,7 +176,7 @@ static void softmax_tile(const ul_desk *desk, ul_span tile, bool with_values)
     for (ul_strip strip = {0}; ul_desk_score_next(desk, tile, &strip);) {
         ul_softmax softmax = {desk->peaks + strip.first, desk->totals + strip.first,
                               ul_corner(desk->sums, strip.first, 0),
-                              with_values ? desk->plan->value_width : 0};
+                              with_values ? desk->tiling->value_width : 0};
         desk->ops->weigh(desk->scores, &softmax, strip.rows, strip.width);
         if (with_values)
             add_values(desk, &strip);
@@ -189,6 +190,6 @@ void ul_desk_softmax(const ul_desk *desk, bool with_values)
         desk->totals[r] = 0;
     }
     for (int64_t key = desk->block.keys.begin; key < desk->block.keys.end;
-         key += desk->plan->tile_keys)
+         key += desk->tiling->tile_keys)
         softmax_tile(desk, ul_desk_tile(desk, key), with_values);
 }

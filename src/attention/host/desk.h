@@ -20,11 +20,11 @@ typedef struct ul_row {
 /* Everything in the workspace is float32, and rows are filled to a width with zeros. */
 typedef struct ul_desk {
     const ul_attention_job *job;
-    const ul_plan *plan;
+    const ul_tiling *tiling;
     const ul_vector_ops *ops;
     ul_queue *queue;
     ul_block block;
-    float *carried; /* The plan's `carried_floats`, shared with the other blocks of the unit. */
+    float *carried; /* The tiling's `carried_floats`, shared with the other blocks of the unit. */
 
     /* For each row of the block. */
     ul_row *rows;
@@ -52,7 +52,7 @@ typedef struct ul_strip {
 } ul_strip;
 
 /* Points the arrays into `memory`, and returns how many bytes they take, in whole cache lines.
- * Needs only `plan` and `job`. With no memory it only counts. */
+ * Needs only `tiling` and `job`. With no memory it only counts. */
 uint64_t ul_desk_lay_out(ul_desk *desk, char *memory);
 
 /* Fills `rows` and `queries` for the block, and clears `sums`. */
@@ -81,7 +81,7 @@ void ul_desk_backward(const ul_desk *desk);
 /* The block's tile that starts at `key`; empty at the end of its keys. */
 static inline ul_span ul_desk_tile(const ul_desk *desk, int64_t key)
 {
-    return (ul_span){key, ul_least(key + desk->plan->tile_keys, desk->block.keys.end)};
+    return (ul_span){key, ul_least(key + desk->tiling->tile_keys, desk->block.keys.end)};
 }
 
 /* `columns` of view[the block's batch][second][third]. The lines after it will be along `axis`. */

@@ -22,7 +22,7 @@ static void store_row(const ul_desk *desk, int64_t r)
     if (blind)
         ul_clear(ul_corner(desk->sums, r, 0), 1);
     else
-        desk->ops->scale(sum, 1 / total, desk->plan->value_width);
+        desk->ops->scale(sum, 1 / total, desk->tiling->value_width);
     ul_line line = ul_desk_row_line(desk, &job->output, r, job->value_size);
     desk->ops->write(&line, sum);
     if (job->logsumexp)
@@ -34,12 +34,12 @@ static void store_row(const ul_desk *desk, int64_t r)
  * starts with its peak and its total. */
 static float *carried_row(const ul_desk *desk, int64_t r)
 {
-    return desk->carried + r * (desk->plan->value_width + UL_GRAIN);
+    return desk->carried + r * (desk->tiling->value_width + UL_GRAIN);
 }
 
 static void carry_row(const ul_desk *desk, int64_t r)
 {
-    const int64_t width = desk->plan->value_width;
+    const int64_t width = desk->tiling->value_width;
     float *carried = carried_row(desk, r);
     memcpy(carried, ul_row_of(desk->sums, r), (size_t)width * sizeof *carried);
     carried[width] = desk->peaks[r];
@@ -48,7 +48,7 @@ static void carry_row(const ul_desk *desk, int64_t r)
 
 static void merge_carried_row(const ul_desk *desk, int64_t r)
 {
-    const int64_t width = desk->plan->value_width;
+    const int64_t width = desk->tiling->value_width;
     float *sum = ul_row_of(desk->sums, r), *carried = carried_row(desk, r);
     float decays[UL_GRAIN] = {desk->peaks[r], carried[width]};
     desk->peaks[r] = decays[0] > decays[1] ? decays[0] : decays[1];
@@ -75,7 +75,7 @@ void ul_desk_forward(const ul_desk *desk)
 {
     ul_desk_load_block(desk);
     ul_desk_softmax(desk, true);
-    if (desk->plan->block_keys)
+    if (desk->tiling->block_keys)
         finish_in_turn(desk);
     else
         for (int64_t r = 0; r < ul_length(desk->block.rows); r++)

@@ -1,4 +1,4 @@
-/* Shares out the workspace and runs the team. plan.h says how a job is cut up. */
+/* Shares out the workspace and runs the team. tiling.h says how a job is cut up. */
 #include "attention/host/host.h"
 
 #include "attention/host/desk.h"
@@ -12,21 +12,21 @@ typedef struct layout {
 } layout;
 
 typedef struct call {
-    ul_plan plan;
+    ul_tiling tiling;
     const ul_vector_ops *ops;
     char *workspace;
     layout parts;
     ul_queue queue;
 } call;
 
-static layout lay_out(const ul_plan *plan)
+static layout lay_out(const ul_tiling *tiling)
 {
-    const ul_attention_job *job = plan->job;
-    layout parts = {ul_round_up(plan->threads * sizeof(ul_seat), UL_CACHE_LINE),
-                    ul_desk_lay_out(&(ul_desk){.job = job, .plan = plan}, NULL)};
-    parts.carried_start = parts.desks_start + plan->threads * parts.desk_size;
-    int64_t slots = ul_least(plan->threads, plan->units);
-    parts.total = parts.carried_start + (uint64_t)(slots * plan->carried_floats) * sizeof(float);
+    const ul_attention_job *job = tiling->job;
+    layout parts = {ul_round_up(tiling->threads * sizeof(ul_seat), UL_CACHE_LINE),
+                    ul_desk_lay_out(&(ul_desk){.job = job, .tiling = tiling}, NULL)};
+    parts.carried_start = parts.desks_start + tiling->threads * parts.desk_size;
+    int64_t slots = ul_least(tiling->threads, tiling->units);
+    parts.total = parts.carried_start + (uint64_t)(slots * tiling->carried_floats) * sizeof(float);
     return parts;
 }
 
@@ -35,29 +35,29 @@ static void run_member(void *argument, unsigned member)
     call *self = argument;
     const layout *parts = &self->parts;
     float *slots = (float *)(self->workspace + parts->carried_start);
-    ul_desk desk = {self->plan.job, &self->plan, self->ops, &self->queue};
+    ul_desk desk = {self->tiling.job, &self->tiling, self->ops, &self->queue};
     ul_desk_lay_out(&desk, self->workspace + parts->desks_start + member * parts->desk_size);
 
     unsigned mode = ul_float_mode_enter();
     while (ul_queue_take(&self->queue, member, &desk.block)) {
-        desk.carried = slots + desk.block.slot * self->plan.carried_floats;
+        desk.carried = slots + desk.block.slot * self->tiling.carried_floats;
         (desk.job->backward ? ul_desk_backward : ul_desk_forward)(&desk);
     }
     ul_float_mode_leave(mode);
 }
 
-uint64_t ul_attention_host_workspace(const ul_attention_job *job, ul_isa isa, unsigned threads)
+uint64_t ul_attention_host_workspace(const ul_attention_job *job, unsigned threads)
 {
-    ul_plan plan = ul_plan_make(job, threads);
-    return lay_out(&plan).total;
+    ul_tiling tiling = ul_tiling_make(job, threads);
+    return lay_out(&tiling).total;
 }
 
 void ul_attention_host_run(const ul_attention_job *job, ul_isa isa, unsigned threads,
                            void *workspace)
 {
-    call self = {ul_plan_make(job, threads), ul_isa_ops(isa), workspace};
-    self.parts = lay_out(&self.plan);
-    ul_queue_open(&self.queue, &self.plan, workspace);
-    ul_team_run(self.plan.threads, run_member, &self);
+    call self = {ul_tiling_make(job, threads), ul_isa_ops(isa), workspace};
+    self.parts = lay_out(&self.tiling);
+    ul_queue_open(&self.queue, &self.tiling, workspace);
+    ul_team_run(self.tiling.threads, run_member, &self);
     ul_queue_close(&self.queue);
 }

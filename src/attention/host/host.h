@@ -10,7 +10,7 @@ typedef enum ul_isa { UL_ISA_PORTABLE, UL_ISA_AVX2, UL_ISA_AVX512 } ul_isa;
 ul_isa ul_isa_best(void);
 
 /* Linear in the lengths. It depends on sizes and options, never on addresses or strides. */
-uint64_t ul_attention_host_workspace(const ul_attention_job *job, ul_isa isa, unsigned threads);
+uint64_t ul_attention_host_workspace(const ul_attention_job *job, unsigned threads);
 
 /* Runs the job on the calling thread and up to `threads` - 1 others, and returns when it is done.
  * It allocates nothing and cannot fail. `workspace` is aligned to 512 bytes and holds anything.

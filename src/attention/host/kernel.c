@@ -48,7 +48,7 @@ static unsigned threads_of(const ul_attention_job *job)
 
 static uint64_t workspace_size(const ul_attention_job *job)
 {
-    return ul_attention_host_workspace(job, chosen_isa(), threads_of(job));
+    return ul_attention_host_workspace(job, threads_of(job));
 }
 
 static void run(void *argument)

@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-void ul_queue_open(ul_queue *queue, const ul_plan *plan, ul_seat *seats)
+void ul_queue_open(ul_queue *queue, const ul_tiling *tiling, ul_seat *seats)
 {
-    *queue = (ul_queue){.plan = plan, .seats = seats};
-    memset(seats, 0, plan->threads * sizeof *seats);
+    *queue = (ul_queue){.tiling = tiling, .seats = seats};
+    memset(seats, 0, tiling->threads * sizeof *seats);
     pthread_mutex_init(&queue->lock, NULL);
     pthread_cond_init(&queue->has_progressed, NULL);
 }
@@ -20,13 +20,13 @@ void ul_queue_close(ul_queue *queue)
 static ul_seat *choose_owner(ul_queue *queue, unsigned member)
 {
     ul_seat *owner = &queue->seats[member];
-    if (!owner->untaken && queue->next_unit < queue->plan->units) {
-        owner->opened = ul_plan_unit(queue->plan, queue->next_unit++);
+    if (!owner->untaken && queue->next_unit < queue->tiling->units) {
+        owner->opened = ul_tiling_unit(queue->tiling, queue->next_unit++);
         owner->untaken = owner->opened.blocks;
     }
     if (owner->untaken)
         return owner;
-    for (unsigned i = 0; i < queue->plan->threads; i++)
+    for (unsigned i = 0; i < queue->tiling->threads; i++)
         if (queue->seats[i].untaken > owner->untaken)
             owner = &queue->seats[i];
     return owner;
@@ -40,15 +40,15 @@ static int64_t progress_at(const ul_block *block, int64_t key)
 
 bool ul_queue_take(ul_queue *queue, unsigned member, ul_block *out)
 {
-    const ul_plan *plan = queue->plan;
+    const ul_tiling *tiling = queue->tiling;
     pthread_mutex_lock(&queue->lock);
     ul_seat *owner = choose_owner(queue, member), *own = &queue->seats[member];
     bool found = owner->untaken > 0;
     if (found) {
-        *out = ul_plan_block(plan, &owner->opened, --owner->untaken);
+        *out = ul_tiling_block(tiling, &owner->opened, --owner->untaken);
         out->member = member;
         /* Help comes only after the last unit is opened, so a seat's earlier units are finished. */
-        out->slot = plan->units < plan->threads ? out->unit.index : owner - queue->seats;
+        out->slot = tiling->units < tiling->threads ? out->unit.index : owner - queue->seats;
         own->unit = out->unit.index;
         own->block = out->index;
         own->progress = progress_at(out, out->keys.begin);
@@ -59,7 +59,7 @@ bool ul_queue_take(ul_queue *queue, unsigned member, ul_block *out)
 
 static bool is_held_up(const ul_queue *queue, const ul_block *block, int64_t end)
 {
-    for (unsigned i = 0; i < queue->plan->threads; i++) {
+    for (unsigned i = 0; i < queue->tiling->threads; i++) {
         const ul_seat *other = &queue->seats[i];
         if (other->unit == block->unit.index && other->block > block->index &&
             other->progress < end)

@@ -9,7 +9,7 @@
 
 #include <pthread.h>
 
-#include "attention/host/plan.h"
+#include "attention/host/tiling.h"
 
 /* What the others know of one member. */
 typedef struct ul_seat {
@@ -20,18 +20,18 @@ typedef struct ul_seat {
 } ul_seat;
 
 typedef struct ul_queue {
-    const ul_plan *plan;
+    const ul_tiling *tiling;
     pthread_mutex_t lock; /* Guards the rest. */
     pthread_cond_t has_progressed;
     ul_seat *seats;
     int64_t next_unit;
 } ul_queue;
 
-/* `seats` has room for the plan's threads. */
-void ul_queue_open(ul_queue *queue, const ul_plan *plan, ul_seat *seats);
+/* `seats` has room for the tiling's threads. */
+void ul_queue_open(ul_queue *queue, const ul_tiling *tiling, ul_seat *seats);
 void ul_queue_close(ul_queue *queue);
 
-/* False when none is left. A block's slot is below both the plan's threads and its units. */
+/* False when none is left. A block's slot is below both the tiling's threads and its units. */
 bool ul_queue_take(ul_queue *queue, unsigned member, ul_block *out);
 
 /* Between these two, the block may add to what its unit has for the keys before `end`. If one block

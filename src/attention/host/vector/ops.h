@@ -77,11 +77,6 @@ typedef struct ul_vector_ops {
 /* The last two exist only on x86-64. */
 extern const ul_vector_ops ul_vector_portable, ul_vector_avx2, ul_vector_avx512;
 
-static inline int64_t ul_element_size(ul_dtype dtype)
-{
-    return dtype == UL_FLOAT32 ? 4 : 2;
-}
-
 static inline int64_t ul_least(int64_t a, int64_t b)
 {
     return a < b ? a : b;

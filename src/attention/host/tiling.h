@@ -10,15 +10,15 @@
  *
  * A forward pass with too few rows to go round, as in decoding, is cut by keys instead: each block
  * has all the unit's rows and a run of its keys. */
-#ifndef UL_ATTENTION_HOST_PLAN_H
-#define UL_ATTENTION_HOST_PLAN_H
+#ifndef UL_ATTENTION_HOST_TILING_H
+#define UL_ATTENTION_HOST_TILING_H
 
 #include "attention/host/vector/ops.h"
 
 /* Whole grains, and whole patches of a product. */
 #define UL_STRIP_ROWS 48
 
-typedef struct ul_plan {
+typedef struct ul_tiling {
     const ul_attention_job *job;
     unsigned threads; /* As many of those on offer as the job can use. */
     int64_t units;
@@ -27,7 +27,7 @@ typedef struct ul_plan {
     int64_t block_rows, tile_keys; /* At most. Both are widths. */
     int64_t block_keys;            /* 0 unless units are cut by keys. */
     int64_t carried_floats;        /* What the blocks of one unit need to hand results on. */
-} ul_plan;
+} ul_tiling;
 
 /* Queries and keys count from the start of the tensor. */
 typedef struct ul_unit {
@@ -46,10 +46,10 @@ typedef struct ul_block {
     int64_t slot;    /* The same for all blocks of a unit, and for no other unit in progress. */
 } ul_block;
 
-ul_plan ul_plan_make(const ul_attention_job *job, unsigned threads);
-ul_unit ul_plan_unit(const ul_plan *plan, int64_t index);
-ul_block ul_plan_block(const ul_plan *plan, const ul_unit *unit, int64_t index);
-ul_span ul_plan_keys_seen(const ul_plan *plan, const ul_unit *unit, int64_t query);
+ul_tiling ul_tiling_make(const ul_attention_job *job, unsigned threads);
+ul_unit ul_tiling_unit(const ul_tiling *tiling, int64_t index);
+ul_block ul_tiling_block(const ul_tiling *tiling, const ul_unit *unit, int64_t index);
+ul_span ul_tiling_keys_seen(const ul_tiling *tiling, const ul_unit *unit, int64_t query);
 
 /* Blocks run last first, which under a causal mask is dearest first. */
 static inline bool ul_block_starts_unit(const ul_block *block)

@@ -1,4 +1,4 @@
-#include "attention/host/plan.h"
+#include "attention/host/tiling.h"
 
 /* Floats in a block's rows, and in a tile's keys and values. With the tile's other copies they
  * about fill a second-level cache of 1 MiB. */
@@ -26,9 +26,9 @@ static int64_t sequences_of(const ul_attention_job *job)
 }
 
 /* All but `blocks`. */
-static ul_unit locate_unit(const ul_plan *plan, int64_t index)
+static ul_unit locate_unit(const ul_tiling *tiling, int64_t index)
 {
-    const ul_attention_job *job = plan->job;
+    const ul_attention_job *job = tiling->job;
     int64_t sequence = index / job->key_heads;
     ul_unit unit = {
         index, sequence, index % job->key_heads, {0, job->query_length}, {0, job->key_length}};
@@ -37,24 +37,24 @@ static ul_unit locate_unit(const ul_plan *plan, int64_t index)
         unit.queries = (ul_span){job->query_starts[sequence], job->query_starts[sequence + 1]};
         unit.keys = (ul_span){job->key_starts[sequence], job->key_starts[sequence + 1]};
     }
-    unit.rows = ul_length(unit.queries) * plan->group;
+    unit.rows = ul_length(unit.queries) * tiling->group;
     return unit;
 }
 
 /* Those that any of `rows` sees. */
-static ul_span keys_of_rows(const ul_plan *plan, const ul_unit *unit, ul_span rows)
+static ul_span keys_of_rows(const ul_tiling *tiling, const ul_unit *unit, ul_span rows)
 {
     if (!ul_length(rows))
         return (ul_span){unit->keys.begin, unit->keys.begin};
-    int64_t top = unit->queries.begin + rows.begin / plan->group;
-    int64_t bottom = unit->queries.begin + (rows.end - 1) / plan->group;
-    return (ul_span){ul_plan_keys_seen(plan, unit, top).begin,
-                     ul_plan_keys_seen(plan, unit, bottom).end};
+    int64_t top = unit->queries.begin + rows.begin / tiling->group;
+    int64_t bottom = unit->queries.begin + (rows.end - 1) / tiling->group;
+    return (ul_span){ul_tiling_keys_seen(tiling, unit, top).begin,
+                     ul_tiling_keys_seen(tiling, unit, bottom).end};
 }
 
-static ul_span keys_of_unit(const ul_plan *plan, const ul_unit *unit)
+static ul_span keys_of_unit(const ul_tiling *tiling, const ul_unit *unit)
 {
-    return keys_of_rows(plan, unit, (ul_span){0, unit->rows});
+    return keys_of_rows(tiling, unit, (ul_span){0, unit->rows});
 }
 
 typedef struct survey {
@@ -62,15 +62,15 @@ typedef struct survey {
     double work;                   /* Multiply-adds in the whole job, roughly. */
 } survey;
 
-static survey survey_units(const ul_plan *plan)
+static survey survey_units(const ul_tiling *tiling)
 {
-    const ul_attention_job *job = plan->job;
-    int64_t kinds = job->sequences ? job->sequences : 1, alike = plan->units / kinds;
-    int64_t per_score = (plan->head_width + plan->value_width) * (job->backward ? 3 : 1);
+    const ul_attention_job *job = tiling->job;
+    int64_t kinds = job->sequences ? job->sequences : 1, alike = tiling->units / kinds;
+    int64_t per_score = (tiling->head_width + tiling->value_width) * (job->backward ? 3 : 1);
     survey found = {1, 1, 1, 0};
     for (int64_t kind = 0; kind < kinds; kind++) {
-        ul_unit unit = locate_unit(plan, kind * job->key_heads);
-        int64_t seen = ul_length(keys_of_unit(plan, &unit));
+        ul_unit unit = locate_unit(tiling, kind * job->key_heads);
+        int64_t seen = ul_length(keys_of_unit(tiling, &unit));
         found.rows = ul_most(found.rows, unit.rows);
         found.keys = ul_most(found.keys, ul_length(unit.keys));
         found.keys_seen = ul_most(found.keys_seen, seen);
@@ -88,72 +88,73 @@ static unsigned choose_threads(survey found, unsigned offered)
 }
 
 /* How many blocks a unit should have so that every thread has something to do. */
-static int64_t blocks_to_share(const ul_plan *plan)
+static int64_t blocks_to_share(const ul_tiling *tiling)
 {
-    return plan->threads > 1 ? divide_up((int64_t)plan->threads * BLOCKS_PER_THREAD, plan->units)
-                             : 1;
+    return tiling->threads > 1
+               ? divide_up((int64_t)tiling->threads * BLOCKS_PER_THREAD, tiling->units)
+               : 1;
 }
 
 /* As many as fit, since every block fetches the keys anew; and about as many in each. */
-static int64_t choose_block_rows(const ul_plan *plan, int64_t rows)
+static int64_t choose_block_rows(const ul_tiling *tiling, int64_t rows)
 {
-    int64_t per_row = plan->head_width * (plan->job->backward ? 2 : 1) + plan->value_width;
+    int64_t per_row = tiling->head_width * (tiling->job->backward ? 2 : 1) + tiling->value_width;
     int64_t fitting = ul_least(BLOCK_FLOATS / per_row, MOST_BLOCK_ROWS);
-    int64_t blocks = ul_most(divide_up(rows, fitting), blocks_to_share(plan));
+    int64_t blocks = ul_most(divide_up(rows, fitting), blocks_to_share(tiling));
     int64_t strips = divide_up(divide_up(rows, blocks), UL_STRIP_ROWS);
     return ul_least(strips * UL_STRIP_ROWS, ul_width(rows));
 }
 
-static int64_t choose_tile_keys(const ul_plan *plan, int64_t keys)
+static int64_t choose_tile_keys(const ul_tiling *tiling, int64_t keys)
 {
     /* A power of two, which no instruction set has to cut into narrow bands. */
-    int64_t fitting = TILE_FLOATS / (plan->head_width + plan->value_width);
+    int64_t fitting = TILE_FLOATS / (tiling->head_width + tiling->value_width);
     fitting = (int64_t)1 << ul_log2((uint64_t)fitting);
     return ul_least(ul_least(fitting, MOST_TILE_KEYS), ul_width(keys));
 }
 
 /* Sets `block_keys` and `carried_floats`. Returns the most blocks that a unit has. */
-static int64_t link_blocks(ul_plan *plan, survey found)
+static int64_t link_blocks(ul_tiling *tiling, survey found)
 {
-    const ul_attention_job *job = plan->job;
-    int64_t by_rows = divide_up(found.rows, plan->block_rows);
-    int64_t tiles = divide_up(found.keys_seen, plan->tile_keys);
-    int64_t by_keys = ul_least(tiles, blocks_to_share(plan));
+    const ul_attention_job *job = tiling->job;
+    int64_t by_rows = divide_up(found.rows, tiling->block_rows);
+    int64_t tiles = divide_up(found.keys_seen, tiling->tile_keys);
+    int64_t by_keys = ul_least(tiles, blocks_to_share(tiling));
     if (!job->backward && by_rows == 1 && by_keys > 1) {
-        plan->block_keys = divide_up(tiles, by_keys) * plan->tile_keys;
-        plan->carried_floats = found.rows * (plan->value_width + UL_GRAIN);
-        return divide_up(found.keys_seen, plan->block_keys);
+        tiling->block_keys = divide_up(tiles, by_keys) * tiling->tile_keys;
+        tiling->carried_floats = found.rows * (tiling->value_width + UL_GRAIN);
+        return divide_up(found.keys_seen, tiling->block_keys);
     }
     /* Gradients of float32 can hold their own partial sums. */
     if (job->backward && by_rows > 1 && job->dtype != UL_FLOAT32)
-        plan->carried_floats = ul_width(found.keys * (job->head_size + job->value_size));
+        tiling->carried_floats = ul_width(found.keys * (job->head_size + job->value_size));
     return by_rows;
 }
 
-ul_plan ul_plan_make(const ul_attention_job *job, unsigned threads)
+ul_tiling ul_tiling_make(const ul_attention_job *job, unsigned threads)
 {
-    ul_plan plan = {
+    ul_tiling tiling = {
         .job = job,
         .units = sequences_of(job) * job->key_heads,
         .group = job->heads / job->key_heads,
         .head_width = ul_width(job->head_size),
         .value_width = ul_width(job->value_size),
     };
-    survey found = survey_units(&plan);
-    plan.threads = choose_threads(found, threads);
-    plan.block_rows = choose_block_rows(&plan, found.rows);
-    plan.tile_keys = choose_tile_keys(&plan, found.keys_seen);
-    int64_t blocks = link_blocks(&plan, found);
-    plan.threads = (unsigned)ul_least(plan.threads, plan.units * blocks);
-    return plan;
+    survey found = survey_units(&tiling);
+    tiling.threads = choose_threads(found, threads);
+    tiling.block_rows = choose_block_rows(&tiling, found.rows);
+    tiling.tile_keys = choose_tile_keys(&tiling, found.keys_seen);
+    int64_t blocks = link_blocks(&tiling, found);
+    tiling.threads = (unsigned)ul_least(tiling.threads, tiling.units * blocks);
+    return tiling;
 }
 
-ul_unit ul_plan_unit(const ul_plan *plan, int64_t index)
+ul_unit ul_tiling_unit(const ul_tiling *tiling, int64_t index)
 {
-    ul_unit unit = locate_unit(plan, index);
-    int64_t blocks = plan->block_keys
-                         ? divide_up(ul_length(keys_of_unit(plan, &unit)), plan->block_keys)
-                         : divide_up(unit.rows, plan->block_rows);
+    ul_unit unit = locate_unit(tiling, index);
+    int64_t blocks = tiling->block_keys
+                         ? divide_up(ul_length(keys_of_unit(tiling, &unit)), tiling->block_keys)
+                         : divide_up(unit.rows, tiling->block_rows);
     unit.blocks = ul_most(blocks, 1);
     return unit;
 }
@@ -165,19 +166,19 @@ static ul_span run_of(ul_span whole, int64_t size, int64_t index)
     return (ul_span){begin, ul_least(begin + size, whole.end)};
 }
 
-ul_block ul_plan_block(const ul_plan *plan, const ul_unit *unit, int64_t index)
+ul_block ul_tiling_block(const ul_tiling *tiling, const ul_unit *unit, int64_t index)
 {
     ul_span rows = {0, unit->rows};
-    if (plan->block_keys)
+    if (tiling->block_keys)
         return (ul_block){*unit, index, rows,
-                          run_of(keys_of_unit(plan, unit), plan->block_keys, index)};
-    rows = run_of(rows, plan->block_rows, index);
-    return (ul_block){*unit, index, rows, keys_of_rows(plan, unit, rows)};
+                          run_of(keys_of_unit(tiling, unit), tiling->block_keys, index)};
+    rows = run_of(rows, tiling->block_rows, index);
+    return (ul_block){*unit, index, rows, keys_of_rows(tiling, unit, rows)};
 }
 
-ul_span ul_plan_keys_seen(const ul_plan *plan, const ul_unit *unit, int64_t query)
+ul_span ul_tiling_keys_seen(const ul_tiling *tiling, const ul_unit *unit, int64_t query)
 {
-    const ul_attention_job *job = plan->job;
+    const ul_attention_job *job = tiling->job;
     int64_t diagonal = job->bottom_right ? query - unit->queries.end + unit->keys.end
                                          : query - unit->queries.begin + unit->keys.begin;
     return ul_overlap((ul_span){diagonal - job->left, diagonal + job->right + 1}, unit->keys);
