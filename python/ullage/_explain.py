@@ -14,9 +14,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from ullage._command import COMMAND
+
 Source = str | os.PathLike[str] | bytes | BaseException | Mapping[str, Any]
 
-_COMMAND = Path(__file__).with_name("bin") / "ullage"
 _MESSAGE = re.compile(r"\n|(\s\S+){3}")  # Several lines, or four words.
 _RESULT = re.compile(r'<script type="application/json" id="result">([^<]*)</script>')
 _FRAME = (
@@ -132,7 +133,7 @@ def explain(
         files, home = _arguments(sources, Path(folder))
         page = Path(folder, "page.html")
         done = subprocess.run(
-            [str(_COMMAND), "explain", f"--html={page}", *options, "--", *files],
+            [COMMAND, "explain", f"--html={page}", *options, "--", *files],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             cwd=home,

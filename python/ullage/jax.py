@@ -9,7 +9,7 @@ import subprocess
 import sys
 from typing import Any
 
-from ullage import _command
+from ullage._command import COMMAND
 from ullage._compiled_stats import MemoryStats
 
 __all__ = ["log_memory_stats"]
@@ -32,11 +32,11 @@ def _from_text(compiled: Any) -> dict[str, int]:
     text = compiled.as_text()
     if not text:
         raise RuntimeError("the back end gives no text of the program")
-    command = [_command.find(), "plan", "-", "--json", "--time-limit", "0"]
+    command = [COMMAND, "plan", "-", "--json", "--time-limit", "0"]
     done = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
     if done.returncode:
         cause = done.stderr.decode(errors="replace").strip()
-        raise RuntimeError(cause or f"{command[0]} ended with status {done.returncode}")
+        raise RuntimeError(cause or f"{COMMAND} ended with status {done.returncode}")
     result = json.loads(done.stdout)
     return {name: result[name] for name in _NAMES}
 

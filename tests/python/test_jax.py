@@ -74,3 +74,15 @@ def test_jax_is_neither_imported_nor_hidden(tmp_path):
     script = "from ullage import *; import ullage; print('jax' in dir(), ullage.jax.__name__)"
     env = {**os.environ, "PYTHONPATH": f"{tmp_path}:{BUILD / 'python'}"}
     assert python(script, env) == "False ullage.jax\n"
+
+
+def test_the_text_is_read_wherever_the_package_lies(tmp_path):
+    (tmp_path / "ullage").symlink_to(BUILD / "python/ullage")
+    (tmp_path / "text").write_text(TEXT)
+    script = """
+        import sys, types, ullage
+        sys.stderr = sys.stdout
+        ullage.jax.log_memory_stats(types.SimpleNamespace(as_text=open("text").read))
+    """
+    env = {**os.environ, "PYTHONPATH": str(tmp_path), "PATH": ""}
+    assert "are estimated from the program's text" in python(script, env, cwd=tmp_path)
