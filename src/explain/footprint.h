@@ -42,6 +42,11 @@ int ul_held_compare_names(const ul_held *a, const ul_held *b);
 
 /* ---- diff.c ---- */
 
+static inline uint64_t ul_distance(uint64_t a, uint64_t b)
+{
+    return ul_max(a, b) - ul_min(a, b);
+}
+
 typedef struct ul_change {
     const ul_held *before, *after; /* One may be NULL. */
     int64_t bytes;

@@ -117,11 +117,6 @@ static const ul_rank *find_median(const ul_job *job, measure *of, uint64_t below
     return median;
 }
 
-static uint64_t distance(uint64_t a, uint64_t b)
-{
-    return ul_max(a, b) - ul_min(a, b);
-}
-
 /* The furthest from `usual`, if it is off by the share. One that needs more comes first. */
 static const ul_rank *find_furthest(const ul_job *job, measure *of, const ul_rank *usual,
                                     uint64_t share)
@@ -132,22 +127,23 @@ static const ul_rank *find_furthest(const ul_job *job, measure *of, const ul_ran
         high = of(rank) > of(high) ? rank : high;
         low = of(rank) < of(low) ? rank : low;
     }
-    if (distance(of(high), of(usual)) > of(usual) / share)
+    if (ul_distance(of(high), of(usual)) > of(usual) / share)
         return high;
-    return distance(of(low), of(usual)) > of(usual) / share ? low : NULL;
+    return ul_distance(of(low), of(usual)) > of(usual) / share ? low : NULL;
 }
 
 static const char *say_change(ul_explanation *out, uint64_t before, uint64_t after)
 {
-    return ul_say(out, "%s %s", UL_SIZE(distance(before, after)), after > before ? "more" : "less");
+    return ul_say(out, "%s %s", UL_SIZE(ul_distance(before, after)),
+                  after > before ? "more" : "less");
 }
 
 static ul_status say_why(ul_job *job, const ul_rank *odd, const ul_rank *usual, const char **text)
 {
     ul_explanation *out = &job->of_logs;
     const ul_footprint *a = &usual->footprint, *b = &odd->footprint;
-    if (distance(a->in_use, b->in_use) <= a->in_use / REQUESTED_SHARE) {
-        *text = distance(a->peak_reserved, b->peak_reserved) > a->peak_reserved / RESERVED_SHARE
+    if (ul_distance(a->in_use, b->in_use) <= a->in_use / REQUESTED_SHARE) {
+        *text = ul_distance(a->peak_reserved, b->peak_reserved) > a->peak_reserved / RESERVED_SHARE
                     ? ul_say(out,
                              "It held the same tensors as %s, but reserved %s: the "
                              "difference is in its allocator's cache.",
@@ -212,6 +208,6 @@ ul_status ul_job_compare_ranks(ul_job *job)
                                odd->label, say_trouble(job, odd), why);
     job->differs.path = odd->path;
     job->differs.number = odd->number;
-    job->differs.bytes = distance(odd->footprint.in_use, usual->footprint.in_use);
+    job->differs.bytes = ul_distance(odd->footprint.in_use, usual->footprint.in_use);
     return UL_OK;
 }

@@ -21,7 +21,7 @@ static void put_sizes(FILE *file, uint64_t before, uint64_t after)
     char change[32] = "-";
     if (before != after)
         snprintf(change, sizeof change, "%c%s", after > before ? '+' : '-',
-                 UL_SIZE(ul_max(before, after) - ul_min(before, after)));
+                 UL_SIZE(ul_distance(before, after)));
     fprintf(file, "%13s%13s%14s  ", before ? UL_SIZE(before) : "-", after ? UL_SIZE(after) : "-",
             change);
 }
@@ -47,7 +47,7 @@ static void put_run(FILE *file, const char *letter, const char *path, const ul_f
 static void put_verdict(const ul_diff *diff, FILE *file)
 {
     uint64_t before = ul_footprint_peak(diff->before), after = ul_footprint_peak(diff->after);
-    uint64_t change = ul_max(before, after) - ul_min(before, after);
+    uint64_t change = ul_distance(before, after);
     if (!change)
         fprintf(file, "The peak is the same, %s.\n", UL_SIZE(after));
     else if (!before)
