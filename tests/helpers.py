@@ -37,6 +37,28 @@ def ullage(*arguments, stdin=b"", env=None):
     return done
 
 
+def ullage_on(subcommand, source, *options):
+    """`source` is a path; or for standard input, a file's bytes, its text, or a snapshot."""
+    if isinstance(source, Path):
+        return ullage(subcommand, source, *options)
+    data = source.encode() if isinstance(source, str) else source
+    stdin = data if isinstance(data, bytes) else pickle.dumps(data)
+    return ullage(subcommand, "-", *options, stdin=stdin)
+
+
+def verdict_of(done):
+    """The JSON of a command whose exit status says whether something fits."""
+    assert done.stderr == ""
+    result = json.loads(done.stdout)
+    assert done.returncode == (1 if result["fits"] is False else 0)
+    return result
+
+
+def complaint_of(done):
+    assert (done.returncode, done.stdout) == (2, "")
+    return done.stderr
+
+
 def python(script, env=None, program=sys.executable, cwd=None):
     """What a script prints. It must succeed, and write nothing to standard error."""
     command = [program, "-W", "ignore", "-c", textwrap.dedent(script)]
@@ -46,30 +68,17 @@ def python(script, env=None, program=sys.executable, cwd=None):
 
 
 def replay(source, *options, policy="torch"):
-    """The JSON for a path, a file's bytes, or a snapshot."""
-    data = source if isinstance(source, bytes | Path) else pickle.dumps(source)
-    path, stdin = (data, b"") if isinstance(data, Path) else ("-", data)
-    done = ullage("replay", path, "--json", "--policy", policy, *options, stdin=stdin)
-    assert done.stderr == ""
-    result = json.loads(done.stdout)
-    assert done.returncode == (0 if result["fits"] else 1)
-    return result
+    return verdict_of(ullage_on("replay", source, "--json", "--policy", policy, *options))
 
 
 def explain(source, *options):
-    """The JSON for a path, a file's bytes, or a snapshot."""
-    data = source if isinstance(source, bytes | Path) else pickle.dumps(source)
-    path, stdin = (data, b"") if isinstance(data, Path) else ("-", data)
-    done = ullage("explain", path, "--json", *options, stdin=stdin)
+    done = ullage_on("explain", source, "--json", *options)
     assert done.stderr == ""
     return json.loads(done.stdout)
 
 
 def refusal(source, *options):
-    data = source if isinstance(source, bytes) else pickle.dumps(source)
-    done = ullage("replay", "-", *options, stdin=data)
-    assert (done.returncode, done.stdout) == (2, "")
-    return done.stderr
+    return complaint_of(ullage_on("replay", source, *options))
 
 
 def peaks(stats):

@@ -1,9 +1,6 @@
 """Writing HLO modules, and planning them."""
 
-import json
-from pathlib import Path
-
-from helpers import ROOT, ullage
+from helpers import ROOT, complaint_of, ullage_on, verdict_of
 
 RECORDED = ROOT / "tests/xla/recorded"
 SIZES = [
@@ -21,18 +18,12 @@ def module(entry, before="", header=""):
 
 
 def run(source, *options):
-    if isinstance(source, Path):
-        return ullage("plan", source, *options)
-    data = source if isinstance(source, bytes) else source.encode()
-    return ullage("plan", "-", *options, stdin=data)
+    return ullage_on("plan", source, *options)
 
 
 def plan(source, *options):
     """The JSON for a path or a text. Whatever the module, the figures must agree."""
-    done = run(source, "--json", "--time-limit", "0", *options)
-    assert done.stderr == ""
-    result = json.loads(done.stdout)
-    assert done.returncode == (result["fits"] is False)
+    result = verdict_of(run(source, "--json", "--time-limit", "0", *options))
     peak = result["peak"]
     live = sum(each["bytes"] for each in peak["buffers"] if each["role"] == "temp")
     assert live == peak["temp_bytes"] <= result["lower_bound_bytes"]
@@ -44,9 +35,7 @@ def plan(source, *options):
 
 
 def refusal(source, *options):
-    done = run(source, *options)
-    assert (done.returncode, done.stdout) == (2, "")
-    return done.stderr
+    return complaint_of(run(source, *options))
 
 
 def assert_agrees(result, xla, slack):

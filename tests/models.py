@@ -2,7 +2,7 @@
 
 import json
 
-from helpers import ullage
+from helpers import complaint_of, ullage_on, verdict_of
 
 QKV = ["query_proj", "key_proj", "value_proj"]
 QWEN3_8B = {
@@ -40,22 +40,14 @@ def flags(**options):
 
 def run(source, *arguments):
     """`source` is a path, a config.json's content, or a file's text or bytes."""
-    source = json.dumps(source) if isinstance(source, dict) else source
-    source = source.encode() if isinstance(source, str) else source
-    path, stdin = ("-", source) if isinstance(source, bytes) else (source, b"")
-    return ullage("plan", path, *arguments, stdin=stdin)
+    return ullage_on("plan", json.dumps(source) if isinstance(source, dict) else source, *arguments)
 
 
 def table(source, **options):
     """The JSON, with its policies by name."""
-    done = run(source, "--json", *flags(**options))
-    assert done.stderr == ""
-    result = json.loads(done.stdout)
-    assert done.returncode == (1 if result["fits"] is False else 0)
+    result = verdict_of(run(source, "--json", *flags(**options)))
     return result | {"policies": {row["name"]: row for row in result["policies"]}}
 
 
 def refusal(source, **options):
-    done = run(source, *flags(**options))
-    assert (done.returncode, done.stdout) == (2, "")
-    return done.stderr
+    return complaint_of(run(source, *flags(**options)))

@@ -2,9 +2,8 @@
 
 import bisect
 import csv
-import json
 
-from helpers import ullage
+from helpers import ullage_on, verdict_of
 
 
 def assert_sound(rows, height):
@@ -31,10 +30,6 @@ def assert_sound(rows, height):
 def pack(text, folder, *options):
     """The JSON, and the rows that were written."""
     output = folder / "packed.csv"
-    data = text if isinstance(text, bytes) else text.encode()
-    done = ullage("plan", "-", "--json", "--output", output, *options, stdin=data)
-    assert done.stderr == ""
-    result = json.loads(done.stdout)
-    assert done.returncode == (1 if result["fits"] is False else 0)
+    result = verdict_of(ullage_on("plan", text, "--json", "--output", output, *options))
     with output.open(newline="") as file:
         return result, list(csv.DictReader(file))
