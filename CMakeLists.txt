@@ -68,9 +68,7 @@ add_library(ullage_tools STATIC ${tool_sources})
 target_link_libraries(ullage_tools PUBLIC ullage_static)
 include(cmake/readers.cmake)
 
-file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
-add_executable(ullage ${cli_sources})
-target_link_libraries(ullage PRIVATE ullage_tools)
+include(cmake/command.cmake)
 include(cmake/dryrun.cmake)
 
 if(ULLAGE_PYTHON)

@@ -2,6 +2,7 @@
 #include "cli/command.h"
 
 #include <assert.h>
+#include <ctype.h>
 #include <getopt.h>
 #include <string.h>
 
@@ -39,14 +40,74 @@ static const cli_option *option_with(const cli_command *command, int key)
     return at->name ? at : NULL;
 }
 
-/* For the word that getopt_long() has just refused. */
-static ul_status refuse(const cli_command *command, const char *word)
+static bool is_abbreviated(const cli_option *option, const char *word)
 {
-    if (optopt && strncmp(word, "--", 2) != 0)
-        return ul_fail(UL_ERR_INVALID_ARGUMENT,
-                       "'-%c' is not an option of %s: its options begin with --", optopt,
-                       command->name);
-    return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%s' is not an option of %s", word, command->name);
+    return !strncmp(option->name, word, strcspn(word, "="));
+}
+
+const cli_option *cli_option_find(const cli_command *command, const char *word)
+{
+    const cli_option *found = NULL;
+    size_t count = 0;
+    for (const cli_option *at = command->options; at->name; at++) {
+        if (!is_abbreviated(at, word))
+            continue;
+        if (strcspn(word, "=") >= strlen(at->shortest ? at->shortest : at->name))
+            return at;
+        found = at;
+        count++;
+    }
+    return count == 1 ? found : NULL;
+}
+
+bool cli_option_word(const cli_option *option, size_t index, cli_word *out)
+{
+    if (option->word) {
+        const char *word = option->word(index);
+        snprintf(out->text, sizeof out->text, "%s", word ? word : "");
+        return word != NULL;
+    }
+    const char *at = option->value;
+    for (int length; *at; at += length + (at[length] != 0)) {
+        length = (int)strcspn(at, "|");
+        snprintf(out->text, sizeof out->text, "%.*s", length, at);
+        if (islower((unsigned char)*at) && !index--)
+            return true;
+    }
+    return false;
+}
+
+/* `word` begins with two dashes. */
+static ul_status refuse_long(const cli_command *command, const char *word)
+{
+    cli_guess guess = {word + 2};
+    size_t meanings = 0;
+    ul_set_error("'%s' may be", word);
+    for (const cli_option *at = command->options;; at++) {
+        const char *name = at->name ? at->name : "help";
+        cli_guess_offer(&guess, name);
+        if (word[2] != '=' && is_abbreviated(&(cli_option){.name = name}, word + 2))
+            ul_set_error("%s%s --%s", ul_last_error(), meanings++ ? " or" : "", name);
+        if (!at->name)
+            break;
+    }
+    if (optopt)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%.*s' takes no value", (int)strcspn(word, "="),
+                       word);
+    if (meanings > 1)
+        return UL_ERR_INVALID_ARGUMENT;
+    ul_set_error("'%s' is not an option of %s", word, command->name);
+    return cli_guess_add(&guess, "--");
+}
+
+/* For what getopt_long() has just refused. Within "-abc" it has not moved on from the word. */
+static ul_status refuse(const cli_command *command, const char *word, bool moved_on)
+{
+    if (moved_on && !strncmp(word, "--", 2))
+        return refuse_long(command, word);
+    return ul_fail(UL_ERR_INVALID_ARGUMENT,
+                   "'-%c' is not an option of %s: its options begin with --", optopt,
+                   command->name);
 }
 
 ul_status cli_parse(const cli_command *command, int argc, char **argv, cli_arguments *out)
@@ -55,11 +116,12 @@ ul_status cli_parse(const cli_command *command, int argc, char **argv, cli_argum
     spellings known;
     list_spellings(command, &known);
     const char *letters = command->takes == CLI_TAKES_A_COMMAND ? "+:h" : ":h";
-    for (int key; (key = getopt_long(argc, argv, letters, known.all, NULL)) != -1;) {
+    for (int key, from = optind; (key = getopt_long(argc, argv, letters, known.all, NULL)) != -1;
+         from = optind) {
         if (key == ':')
             return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%s' needs a value", argv[optind - 1]);
         if (key == '?')
-            return refuse(command, argv[optind - 1]);
+            return refuse(command, argv[optind - 1], optind > from);
         out->help |= key == 'h';
         if (key != 'h')
             UL_TRY(
@@ -78,17 +140,39 @@ const char *cli_value(const cli_arguments *arguments, int key)
     return NULL;
 }
 
+/* Where the table lists all that an option takes, a bad value gets the same words. */
+static void word_refusal(const cli_given *given)
+{
+    const cli_option *option = given->option;
+    bool lists_all = islower((unsigned char)*option->value) && strchr(option->value, '|');
+    bool two = strchr(option->value, '|') == strrchr(option->value, '|');
+    cli_guess guess = {given->value};
+    cli_word word;
+    if (lists_all)
+        ul_set_error("'%.80s' is %s", given->value, two ? "neither" : "not one of");
+    for (size_t i = 0; cli_option_word(option, i, &word); i++) {
+        cli_guess_offer(&guess, word.text);
+        if (lists_all)
+            ul_set_error("%s%s %s", ul_last_error(), !i ? "" : two ? " nor" : ",", word.text);
+    }
+    (void)cli_guess_add(&guess, "");
+}
+
 ul_status cli_read_values(const cli_arguments *arguments, cli_value_reader *read, void *request)
 {
     for (size_t i = 0; i < arguments->given.count; i++) {
         const cli_given *at = &arguments->given.items[i];
-        if (at->option->value && read(request, at->option->key, at->value) != UL_OK)
-            return ul_fail(UL_ERR_INVALID_ARGUMENT, "--%s: %s", at->option->name, ul_last_error());
+        if (!at->option->value || read(request, at->option->key, at->value) == UL_OK)
+            continue;
+        word_refusal(at);
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "--%s: %s", at->option->name, ul_last_error());
     }
     return UL_OK;
 }
 
 int cli_misuse(const cli_arguments *arguments)
 {
-    return cli_complain("%s (see ullage %s --help)", ul_last_error(), arguments->command->name);
+    const cli_command *command = arguments->command;
+    return cli_complain("%s (see %s%s --help)", ul_last_error(),
+                        command == &CLI_ULLAGE ? "" : "ullage ", command->name);
 }

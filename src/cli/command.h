@@ -59,8 +59,21 @@ struct cli_arguments {
 /* Ends with NULL. */
 extern const cli_command *const CLI_COMMANDS[];
 
+/* The program itself, with the options that come in place of a command. */
+extern const cli_command CLI_ULLAGE;
+
 /* NULL if there is none. */
 const cli_command *cli_command_find(const char *name);
+
+/* The option that `word` names or alone abbreviates, up to an '='. NULL if there is none. */
+const cli_option *cli_option_find(const cli_command *command, const char *word);
+
+typedef struct cli_word {
+    char text[48];
+} cli_word;
+
+/* The values that are known for an option, in turn. False past the last. */
+bool cli_option_word(const cli_option *option, size_t index, cli_word *out);
 
 /* argv[0] is the command's name. Free out->given.items, even after a failure. */
 ul_status cli_parse(const cli_command *command, int argc, char **argv, cli_arguments *out);
@@ -80,5 +93,14 @@ const char *cli_gpu_word(size_t i);
 
 void cli_write_overview(FILE *file);
 void cli_write_help(const cli_command *command, FILE *file);
+void cli_write_manual(FILE *file);
+
+/* NULL for an unknown shell. */
+const char *cli_completion_script(const char *shell);
+
+/* For those scripts. `words` follow "ullage", and the last is being typed. Prints "files",
+ * "folders", "command N" if another program's line begins at word N, or "words" and then a line for
+ * each: the word, a tab and its meaning. */
+void cli_complete(int count, char **words);
 
 #endif

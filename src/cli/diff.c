@@ -50,9 +50,7 @@ static ul_status read_arguments(request *self, const cli_arguments *arguments)
     self->json = cli_value(arguments, 'j');
     self->has_budget = cli_value(arguments, 'b');
     UL_TRY(cli_read_values(arguments, read_value, self));
-    if (arguments->count != 2)
-        return ul_fail(UL_ERR_INVALID_ARGUMENT, "diff takes two files, not %zu", arguments->count);
-    return UL_OK;
+    return cli_check_inputs(arguments, 2, 2);
 }
 
 static ul_status read_run(const request *self, const char *path, ul_footprint *out)

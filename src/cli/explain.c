@@ -1,5 +1,4 @@
-#include <strings.h>
-#include <sys/stat.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "cli/cli.h"
@@ -24,29 +23,6 @@ typedef struct request {
     bool json;
 } request;
 
-/* In "--html *.pickle", the first snapshot would be taken for the page's name, and be lost. */
-static ul_status check_page(const char *path)
-{
-    const char *ending = strrchr(path, '.');
-    struct stat about;
-    if (!strcmp(path, "-"))
-        return ul_fail(UL_ERR_INVALID_ARGUMENT, "the page needs a file's name, such as job.html");
-    if ((ending && !strncasecmp(ending, ".htm", 4)) || stat(path, &about) != 0 ||
-        !S_ISREG(about.st_mode) || !about.st_size)
-        return UL_OK;
-    char start[16] = "";
-    FILE *file = fopen(path, "re");
-    bool is_page =
-        file && fgets(start, sizeof start, file) && !strcasecmp(start, "<!doctype html>");
-    if (file)
-        fclose(file);
-    return is_page ? UL_OK
-                   : ul_fail(UL_ERR_INVALID_ARGUMENT,
-                             "%s is not a page, and would be overwritten: give a name such as "
-                             "job.html",
-                             path);
-}
-
 static ul_status read_value(void *context, int key, const char *value)
 {
     request *self = context;
@@ -59,7 +35,7 @@ static ul_status read_value(void *context, int key, const char *value)
         return cli_read_device(value, &self->options.device);
     default:
         self->html = value;
-        return check_page(value);
+        return cli_check_page(value);
     }
 }
 
@@ -69,9 +45,7 @@ static ul_status read_arguments(request *self, const cli_arguments *arguments)
     self->count = arguments->count;
     self->json = cli_value(arguments, 'j');
     UL_TRY(cli_read_values(arguments, read_value, self));
-    if (!self->count)
-        return ul_fail(UL_ERR_INVALID_ARGUMENT, "explain needs a FILE, or - for standard input");
-    return UL_OK;
+    return cli_check_inputs(arguments, 1, SIZE_MAX);
 }
 
 static int explain(const request *self)
@@ -87,7 +61,7 @@ static int explain(const request *self)
     else
         result = cli_complain("%s", ul_last_error());
     if (status == UL_ERR_FORMAT)
-        fputs(cli_how_to_record(), stderr);
+        cli_advise_on(self->paths[0]);
     ul_job_clear(&job);
     return result;
 }

@@ -4,6 +4,8 @@
 #include "cli/command.h"
 #include "report/text.h"
 
+#define WIDEST_LABEL 26 /* A wider one has a line to itself. */
+
 static void put_text(FILE *file, const char *lead, const char *text)
 {
     for (int length; *text; text += length + (text[length] != 0)) {
@@ -17,26 +19,33 @@ static void put_text(FILE *file, const char *lead, const char *text)
     }
 }
 
-static int label(char out[static 64], const cli_option *option, int width)
+/* Returns its width without the padding. */
+static int label(char out[static 96], const cli_option *option, int width)
 {
-    char words[56];
-    snprintf(words, sizeof words, "--%s%s%s", option->name, option->value ? " " : "",
-             option->value ? option->value : "");
-    return snprintf(out, 64, "  %-*s  ", width, words) - 4;
+    char words[80];
+    int length = snprintf(words, sizeof words, "--%s%s%s", option->name, option->value ? " " : "",
+                          option->value ? option->value : "");
+    snprintf(out, 96, "  %-*s  ", width, words);
+    return length;
 }
 
 static void put_options(FILE *file, const cli_option *options)
 {
-    char lead[64];
+    char lead[96];
     int width = 0;
-    for (const cli_option *at = options; at->name; at++)
-        width = label(lead, at, width);
+    for (const cli_option *at = options; at->name; at++) {
+        int length = label(lead, at, 0);
+        width = length > width && length <= WIDEST_LABEL ? length : width;
+    }
     for (const cli_option *at = options; at->name; at++) {
         if (at->heading || at == options)
             putc('\n', file);
         if (at->heading)
             put_text(file, "", at->heading);
-        label(lead, at, width);
+        if (label(lead, at, width) > width) {
+            fprintf(file, "%.*s\n", (int)strlen(lead) - 2, lead);
+            snprintf(lead, sizeof lead, "%*s", width + 4, "");
+        }
         ul_put_hanging(file, lead, at->help);
     }
 }
@@ -61,7 +70,8 @@ void cli_write_overview(FILE *file)
     fputs("usage: ullage COMMAND [OPTIONS]\n\nCommands:\n", file);
     for (const cli_command *const *at = CLI_COMMANDS; *at; at++)
         fprintf(file, "  %-10s%s\n", (*at)->name, (*at)->purpose);
-    fputs("\n`ullage COMMAND --help` describes one, and `ullage --version` gives the version.\n"
-          "Exit status: 0 fine, 1 the answer is no, 2 bad usage or input.\n",
-          file);
+    put_options(file, CLI_ULLAGE.options);
+    putc('\n', file);
+    put_text(file, "", CLI_ULLAGE.about);
+    put_text(file, "Exit status: ", CLI_ULLAGE.exit_status);
 }

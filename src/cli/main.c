@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli/cli.h"
 
@@ -15,36 +16,97 @@ const cli_command *cli_command_find(const char *name)
     return *at;
 }
 
+static const cli_option OPTIONS[] = {
+    {'v', "version", NULL, "print the version"},
+    {'c', "completion", "bash|zsh|fish", "print the script with which that shell completes ullage"},
+    {'m', "man", NULL, "print the manual page, as in: ullage --man | man -l -"},
+    {0},
+};
+
+static ul_status read_shell(void *script, int key, const char *name)
+{
+    *(const char **)script = cli_completion_script(name);
+    return cli_completion_script(name) ? UL_OK : UL_ERR_INVALID_ARGUMENT;
+}
+
+static int refuse_command(const char *word)
+{
+    cli_guess guess = {word};
+    for (const cli_command *const *at = CLI_COMMANDS; *at; at++)
+        cli_guess_offer(&guess, (*at)->name);
+    ul_set_error("'%s' is not a command", word);
+    if (!strcmp(word, "version") || !strcmp(word, "completion") || !strcmp(word, "man"))
+        ul_set_error("%s; did you mean --%s?", ul_last_error(), word);
+    else if (!*guess.word && !access(word, F_OK))
+        ul_set_error("%s; did you mean ullage %s %s?", ul_last_error(),
+                     cli_plan_recognises(word) ? "plan" : "explain", word);
+    else
+        (void)cli_guess_add(&guess, "");
+    return cli_misuse(&(cli_arguments){&CLI_ULLAGE});
+}
+
+static int run_alone(const cli_arguments *arguments)
+{
+    const char *script = NULL;
+    if (cli_read_values(arguments, read_shell, (void *)&script) != UL_OK)
+        return cli_misuse(arguments);
+    if (script) {
+        fputs(script, stdout);
+    } else if (cli_value(arguments, 'v')) {
+        printf("ullage %s\n", ul_version());
+    } else if (cli_value(arguments, 'm')) {
+        cli_write_manual(stdout);
+    } else {
+        cli_write_overview(stderr);
+        return EXIT_BAD_INPUT;
+    }
+    return EXIT_FINE;
+}
+
+const cli_command CLI_ULLAGE = {
+    .name = "ullage",
+    .purpose = "explain, predict and cut a job's use of device memory",
+    .about =
+        "`ullage COMMAND --help` describes a command. Each prints a report, or with --json the "
+        "same as JSON. A SIZE is written like 512MiB, 1.5G or 80GiB, or as a GPU's name.",
+    .options = OPTIONS,
+    .exit_status = "0 fine, 1 the verdict is no, 2 bad usage or input.",
+    .run = run_alone,
+};
+
+static int help(const cli_command *command)
+{
+    if (command == &CLI_ULLAGE)
+        cli_write_overview(stdout);
+    else
+        cli_write_help(command, stdout);
+    return EXIT_FINE;
+}
+
 static int run(const cli_command *command, int argc, char **argv)
 {
     cli_arguments arguments;
-    int result = EXIT_FINE;
-    if (cli_parse(command, argc, argv, &arguments) != UL_OK)
-        result = cli_misuse(&arguments);
-    else if (arguments.help)
-        cli_write_help(command, stdout);
-    else
-        result = command->run(&arguments);
+    int result = cli_parse(command, argc, argv, &arguments) != UL_OK ? cli_misuse(&arguments)
+                 : arguments.help                                    ? help(command)
+                                                                     : command->run(&arguments);
     free(arguments.given.items);
     return result;
 }
 
 static int dispatch(int argc, char **argv)
 {
-    if (argc < 2) {
-        cli_write_overview(stderr);
-        return EXIT_BAD_INPUT;
+    if (argc > 1 && !strcmp(argv[1], "--complete")) {
+        cli_complete(argc - 2, argv + 2);
+        return EXIT_FINE;
     }
-    const cli_command *command = cli_command_find(argv[1]);
-    if (command)
-        return run(command, argc - 1, argv + 1);
-    if (!strcmp(argv[1], "--version"))
-        printf("ullage %s\n", ul_version());
-    else if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h"))
-        cli_write_overview(stdout);
-    else
-        return cli_complain("'%s' is not a command; `ullage --help` lists them", argv[1]);
-    return EXIT_FINE;
+    if (argc < 2 || *argv[1] == '-')
+        return run(&CLI_ULLAGE, argc, argv);
+    bool asks_help = !strcmp(argv[1], "help");
+    const char *name = argv[asks_help ? 2 : 1];
+    const cli_command *command = name ? cli_command_find(name) : &CLI_ULLAGE;
+    return !command    ? refuse_command(name)
+           : asks_help ? help(command)
+                       : run(command, argc - 1, argv + 1);
 }
 
 int main(int argc, char **argv)

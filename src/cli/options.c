@@ -15,6 +15,13 @@ const char *cli_how_to_record(void)
            "fails\n";
 }
 
+void cli_advise_on(const char *path)
+{
+    fputs(cli_plan_recognises(path) ? "It looks like a file for `ullage plan`.\n"
+                                    : cli_how_to_record(),
+          stderr);
+}
+
 const char *cli_gpu_word(size_t i)
 {
     return ul_gpu_at(i) ? ul_gpu_at(i)->name : NULL;
@@ -32,10 +39,11 @@ ul_status cli_read_capacity(const char *text, uint64_t *out)
 
 ul_status cli_read_device(const char *text, uint32_t *out)
 {
-    size_t digits = strspn(text, "0123456789");
-    if (!digits || digits > 9 || text[digits])
+    const char *number = strncmp(text, "cuda:", 5) ? text : text + 5;
+    size_t digits = strspn(number, "0123456789");
+    if (!digits || digits > 9 || number[digits])
         return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%s' is not a device's number", text);
-    *out = (uint32_t)strtoul(text, NULL, 10);
+    *out = (uint32_t)strtoul(number, NULL, 10);
     return UL_OK;
 }
 

@@ -6,10 +6,18 @@
 #include <sys/stat.h>
 
 #include "base/size.h"
+#include "explain/job.h"
 #include "formats/buffers/buffers.h"
 #include "formats/hlo/module.h"
+#include "plan/policy.h"
 
 #define HEAD (64 * UL_KIB)
+
+static const char *policy_word(size_t i)
+{
+    const ul_named_policy *policy = i ? ul_named_policy_at(i - 1) : NULL;
+    return !i ? "auto" : policy ? policy->name : NULL;
+}
 
 static const cli_option OPTIONS[] = {
     {'c', "capacity", "SIZE", "the device's memory: 23.5GiB, 80G, h100 (default: no limit)",
@@ -18,16 +26,17 @@ static const cli_option OPTIONS[] = {
     CLI_JSON_OPTION,
     {'f', "platform", "cpu|gpu|tpu", "whose compiler to follow (default: the file's, or gpu)",
      "For HLO or a model:"},
-    {'H', "host-capacity", "SIZE", "pinned host memory for each device (default: no limit)",
-     "For a model:"},
+    {'H', "host-capacity", "SIZE", "pinned host memory for each device (default: no limit)"},
     {'r', "remat-policy", "POLICY",
-     "one of MaxText's, custom:NAME=device|remat|offload,... or auto"},
+     "one of MaxText's, custom:NAME=device|remat|offload,... or auto",
+     "For a model:", .word = policy_word},
     {'b', "batch", "N", "sequences for each device (default: the file's, or 1)"},
     {'s', "seq-len", "N", "tokens in a sequence (default: the file's, or 2048)"},
-    {'p', "precision", "TYPE",
-     "of the activations: bf16, fp16 or fp32 (default: the file's, or bf16)"},
-    {'w', "weight-precision", "TYPE", "of the weights and the optimiser's state (default: fp32)"},
-    {'z', "optimizer", "NAME", "adamw (default), adam, adam_pax, lion, momentum or sgd"},
+    {'p', "precision", "bf16|fp16|fp32", "of the activations (default: the file's, or bf16)"},
+    {'w', "weight-precision", "bf16|fp16|fp32",
+     "of the weights and the optimiser's state (default: the file's, or fp32)"},
+    {'z', "optimizer", "adamw|adam|adam_pax|lion|momentum|sgd",
+     "whose state to count (default: the file's, or adamw)"},
     {'a', "attention", "fused|scores", "scores keeps the whole matrix (default: fused in 16 bits)"},
     {'d', "shards", "N", "devices that share the weights, as in FSDP (default: 1)"},
     {'T', "tensor-shards", "N", "how many of those split each layer (default: 1)"},
@@ -43,7 +52,7 @@ typedef struct input_kind {
     int (*plan)(const plan_request *request, ul_input *input);
 } input_kind;
 
-static const input_kind HLO = {"a compiled XLA module", "f", cli_plan_hlo};
+static const input_kind HLO = {"a compiled XLA module", "fH", cli_plan_hlo};
 static const input_kind MODEL = {"a model's configuration", "rbspzdaHfwTFB", cli_plan_model};
 static const input_kind BUFFERS = {"a list of buffers", "o", cli_plan_buffers};
 
@@ -58,43 +67,31 @@ static ul_status read_seconds(const char *text, double *out)
     return UL_OK;
 }
 
-static ul_status read_value(void *context, int option, const char *value)
+static ul_status read_value(void *context, int key, const char *value)
 {
-    ul_plan_options *options = context;
-    if (option == 'o' && !strcmp(value, "-"))
-        return ul_fail(UL_ERR_INVALID_ARGUMENT,
-                       "give a file's name: standard output has the report");
-    return option == 'c'   ? ul_size_parse(value, &options->device_budget)
-           : option == 'H' ? ul_size_parse(value, &options->host_budget)
-           : option == 't' ? read_seconds(value, &options->search_seconds)
-                           : UL_OK;
+    ul_plan_options *options = ((plan_model_options *)context)->plan;
+    return key == 'c'   ? ul_size_parse(value, &options->device_budget)
+           : key == 'H' ? ul_size_parse(value, &options->host_budget)
+           : key == 't' ? read_seconds(value, &options->search_seconds)
+           : key == 'o' ? cli_check_output(value)
+                        : cli_read_model_option(context, key, value);
 }
 
 static ul_status read_arguments(const cli_arguments *flags, plan_request *out)
 {
     ul_plan_options options = UL_PLAN_DEFAULTS;
-    UL_TRY(cli_read_values(flags, read_value, &options));
-    if (flags->count != 1)
-        return ul_fail(UL_ERR_INVALID_ARGUMENT, "plan takes one FILE, not %zu", flags->count);
-    const char *path = *flags->operands;
-    *out = (plan_request){.path = path,
-                          .name = strcmp(path, "-") ? path : "standard input",
+    ul_training training = {0};
+    UL_TRY(cli_read_values(flags, read_value, &(plan_model_options){&training, &options}));
+    UL_TRY(cli_check_inputs(flags, 1, 1));
+    *out = (plan_request){.path = *flags->operands,
+                          .name = ul_path_name(*flags->operands),
                           .json = cli_value(flags, 'j'),
                           .options = options,
                           .has_time_limit = cli_value(flags, 't'),
-                          .remat_policy = cli_value(flags, 'r'),
-                          .batch = cli_value(flags, 'b'),
-                          .seq_len = cli_value(flags, 's'),
-                          .precision = cli_value(flags, 'p'),
-                          .optimizer = cli_value(flags, 'z'),
-                          .shards = cli_value(flags, 'd'),
-                          .attention = cli_value(flags, 'a'),
-                          .weight_precision = cli_value(flags, 'w'),
-                          .tensor_shards = cli_value(flags, 'T'),
-                          .tflops = cli_value(flags, 'F'),
-                          .host_bandwidth = cli_value(flags, 'B'),
-                          .platform = cli_value(flags, 'f'),
-                          .output = cli_value(flags, 'o')};
+                          .output = cli_value(flags, 'o'),
+                          .arguments = flags};
+    if (cli_value(flags, 'f'))
+        out->platform = ul_training_platform_name(training.platform);
     return UL_OK;
 }
 
@@ -106,8 +103,9 @@ static ul_status open_text(const char *path, ul_input *input)
     if (!ul_input_at_hand(input))
         return ul_fail(UL_ERR_FORMAT, "is empty");
     if (memchr(input->at, 0, ul_min(ul_input_at_hand(input), HEAD)))
-        return ul_fail(UL_ERR_FORMAT, "is not text: plan reads HLO text, a model's config.json or "
-                                      "YAML, or a CSV of buffers");
+        return ul_fail(UL_ERR_FORMAT,
+                       "is not text: plan reads HLO text, a model's config.json or "
+                       "YAML, or a CSV of buffers; a snapshot is for `ullage explain`");
     return UL_OK;
 }
 
@@ -120,11 +118,26 @@ static const input_kind *kind_of(const ul_input *input)
                                                 : &MODEL;
 }
 
-static int plan_as(const input_kind *kind, const cli_arguments *flags, const plan_request *request,
-                   ul_input *input)
+bool cli_plan_recognises(const char *path)
+{
+    struct stat about;
+    if (!strcmp(path, "-") || stat(path, &about) != 0 || !S_ISREG(about.st_mode))
+        return false; /* It could not be read twice. */
+    ul_input input;
+    bool known = open_text(path, &input) == UL_OK;
+    if (known && kind_of(&input) == &MODEL) {
+        size_t length = ul_input_at_hand(&input);
+        known = memmem(input.at, length, "\"model_type\"", 12) ||
+                memmem(input.at, length, "base_emb_dim:", 13);
+    }
+    ul_input_close(&input);
+    return known;
+}
+
+static int plan_as(const input_kind *kind, const plan_request *request, ul_input *input)
 {
     for (const cli_option *at = OPTIONS; at->name; at++)
-        if (cli_value(flags, at->key) && !strchr(COMMON, at->key) &&
+        if (cli_value(request->arguments, at->key) && !strchr(COMMON, at->key) &&
             !strchr(kind->options, at->key))
             return cli_complain("--%s does not apply to %s, which is %s (see ullage plan --help)",
                                 at->name, request->name, kind->name);
@@ -141,12 +154,12 @@ static int run(const cli_arguments *flags)
     if (strcmp(request.path, "-") != 0 && !stat(request.path, &about) && S_ISDIR(about.st_mode)) {
         snprintf(config, sizeof config, "%s/config.json", request.path);
         if (stat(config, &about) != 0)
-            return plan_as(&HLO, flags, &request, NULL);
+            return plan_as(&HLO, &request, NULL);
         request.path = request.name = config;
     }
     ul_input input;
     int result = open_text(request.path, &input) == UL_OK
-                     ? plan_as(kind_of(&input), flags, &request, &input)
+                     ? plan_as(kind_of(&input), &request, &input)
                      : cli_complain("%s %s", request.name, ul_last_error());
     ul_input_close(&input);
     return result;

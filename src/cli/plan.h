@@ -3,6 +3,7 @@
 #define UL_CLI_PLAN_H
 
 #include "cli/cli.h"
+#include "estimate/model/model.h"
 #include "formats/input.h"
 #include "ullage/plan.h"
 
@@ -12,12 +13,18 @@ typedef struct plan_request {
     ul_plan_options options; /* With the capacities as budgets, and the time limit. */
     bool has_time_limit;
 
-    /* As they were typed, or NULL. An input is given only those that apply to it. */
-    const char *remat_policy, *batch, *seq_len, *precision, *optimizer, *shards, *attention;
-    const char *weight_precision, *tensor_shards, *tflops, *host_bandwidth;
-    const char *platform;
-    const char *output;
+    const char *platform, *output; /* NULL unless they are given. */
+    const cli_arguments *arguments;
 } plan_request;
+
+/* Where a model's options go. */
+typedef struct plan_model_options {
+    ul_training *training;
+    ul_plan_options *plan;
+} plan_model_options;
+
+/* A reader into those, which passes over other options. */
+ul_status cli_read_model_option(void *options, int key, const char *value);
 
 /* Each prints its result or its complaint, and returns the exit status. `input` is text of which
  * nothing has been taken, or NULL for a folder. */

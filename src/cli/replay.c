@@ -2,6 +2,7 @@
 
 #include "alloc/policy.h"
 #include "cli/cli.h"
+#include "explain/job.h"
 #include "formats/snapshot_file.h"
 #include "report/replay_report.h"
 #include "ullage/checker.h"
@@ -9,9 +10,10 @@
 static const cli_option OPTIONS[] = {
     {'p', "policy", "torch|tight", "PyTorch's decisions or ullage's (default: both, side by side)"},
     {'s', "conf", "STRING", "settings, as in PYTORCH_CUDA_ALLOC_CONF (default: the recorded ones)"},
-    {'c', "capacity", "SIZE", "what the allocator may have: 23.5GiB, 80G, h100 (default: inferred)",
+    {'c', "capacity", "SIZE",
+     "the memory that the allocator may have: 23.5GiB, 80G, h100 (default: inferred)",
      .word = cli_gpu_word},
-    {'d', "device", "N", "whose history (default: the longest)"},
+    {'d', "device", "N", "whose memory (default: the one with the longest history)"},
     {'m', "min-capacity", NULL, "also find the smallest capacity that fits"},
     CLI_JSON_OPTION,
     {0},
@@ -49,19 +51,12 @@ static ul_status read_arguments(request *self, const cli_arguments *arguments)
     self->json = cli_value(arguments, 'j');
     self->options.find_min_capacity = cli_value(arguments, 'm');
     UL_TRY(cli_read_values(arguments, read_value, self));
-    if (arguments->count != 1)
-        return ul_fail(UL_ERR_INVALID_ARGUMENT, "replay takes one FILE, not %zu", arguments->count);
-    return UL_OK;
-}
-
-static const char *name_of(const request *self)
-{
-    return strcmp(self->path, "-") ? self->path : "standard input";
+    return cli_check_inputs(arguments, 1, 1);
 }
 
 static int cannot_replay(const request *self)
 {
-    return cli_complain("%s cannot be replayed: %s", name_of(self), ul_last_error());
+    return cli_complain("%s cannot be replayed: %s", ul_path_name(self->path), ul_last_error());
 }
 
 static int replay_and_print(request *self, ul_timeline *timeline)
@@ -102,9 +97,9 @@ static int run(const cli_arguments *arguments)
     if (status == UL_OK)
         status = ul_timeline_build(&snapshot, self.device, &timeline);
     int result = status == UL_OK ? replay_and_print(&self, &timeline)
-                                 : cli_complain("%s %s", name_of(&self), ul_last_error());
+                                 : cli_complain("%s %s", ul_path_name(self.path), ul_last_error());
     if (status == UL_ERR_FORMAT)
-        fputs(cli_how_to_record(), stderr);
+        cli_advise_on(self.path);
     ul_timeline_clear(&timeline);
     ul_snapshot_clear(&snapshot);
     return result;

@@ -1,0 +1,7 @@
+/* The files beside this one, which the build embeds. */
+#ifndef UL_CLI_COMPLETION_SCRIPTS_H
+#define UL_CLI_COMPLETION_SCRIPTS_H
+
+extern const char cli_bash_script[], cli_zsh_script[], cli_fish_script[];
+
+#endif

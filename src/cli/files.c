@@ -1,0 +1,69 @@
+/* Checks of the files that a command line names, made before the work rather than after it. */
+#include <errno.h>
+#include <libgen.h>
+#include <limits.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+
+ul_status cli_check_inputs(const cli_arguments *arguments, size_t least, size_t most)
+{
+    const char *name = arguments->command->name;
+    if (!arguments->count && least == 1)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "%s needs a FILE, or - for standard input", name);
+    if (arguments->count < least || arguments->count > most)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "%s takes %s, not %zu", name,
+                       most == 1 ? "one file" : "two files", arguments->count);
+    return UL_OK;
+}
+
+/* An errno, or 0. A plain file is saved by making another in its folder. */
+static int why_unwritable(const char *path)
+{
+    struct stat about;
+    bool exists = !stat(path, &about);
+    if (exists && S_ISDIR(about.st_mode))
+        return EISDIR;
+    if (!*path || (exists && !S_ISREG(about.st_mode)))
+        return access(path, W_OK) ? errno : 0;
+    char target[PATH_MAX];
+    if (!realpath(path, target))
+        snprintf(target, sizeof target, "%s", path);
+    return access(dirname(target), W_OK) ? errno : 0;
+}
+
+ul_status cli_check_output(const char *path)
+{
+    if (!strcmp(path, "-"))
+        return ul_fail(UL_ERR_INVALID_ARGUMENT,
+                       "give a file's name: standard output has the report");
+    int error = why_unwritable(path);
+    return error ? ul_fail(UL_ERR_IO, "cannot write %s: %s", path, strerror(error)) : UL_OK;
+}
+
+static bool is_page(const char *path)
+{
+    char start[16] = "";
+    FILE *file = fopen(path, "re");
+    bool is = file && fgets(start, sizeof start, file) && !strcasecmp(start, "<!doctype html>");
+    if (file)
+        fclose(file);
+    return is;
+}
+
+/* In "--html *.pickle", the first snapshot would be taken for the page's name, and be lost. */
+ul_status cli_check_page(const char *path)
+{
+    UL_TRY(cli_check_output(path));
+    const char *ending = strrchr(path, '.');
+    struct stat about;
+    if ((ending && !strncasecmp(ending, ".htm", 4)) || stat(path, &about) != 0 ||
+        !S_ISREG(about.st_mode) || !about.st_size || is_page(path))
+        return UL_OK;
+    return ul_fail(UL_ERR_INVALID_ARGUMENT,
+                   "%s is not a page, and would be overwritten: give a name such as job.html",
+                   path);
+}
