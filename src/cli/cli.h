@@ -32,7 +32,7 @@ bool cli_plan_recognises(const char *path);
 typedef struct cli_guess {
     const char *typed;
     char word[48];
-    size_t edits;
+    size_t cost;
 } cli_guess;
 
 void cli_guess_offer(cli_guess *guess, const char *word);

@@ -82,7 +82,7 @@ static ul_status refuse_long(const cli_command *command, const char *word)
 {
     cli_guess guess = {word + 2};
     size_t meanings = 0;
-    ul_set_error("'%s' may be", word);
+    ul_set_error("'%.80s' may be", word);
     for (const cli_option *at = command->options;; at++) {
         const char *name = at->name ? at->name : "help";
         cli_guess_offer(&guess, name);
@@ -96,7 +96,7 @@ static ul_status refuse_long(const cli_command *command, const char *word)
                        word);
     if (meanings > 1)
         return UL_ERR_INVALID_ARGUMENT;
-    ul_set_error("'%s' is not an option of %s", word, command->name);
+    ul_set_error("'%.80s' is not an option of %s", word, command->name);
     return cli_guess_add(&guess, "--");
 }
 

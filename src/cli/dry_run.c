@@ -1,8 +1,4 @@
-#include <errno.h>
-#include <libgen.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "cli/cli.h"
 #include "dryrun/protocol.h"
@@ -40,19 +36,6 @@ static ul_status read_count(const char *text, uint64_t *out)
                : ul_fail(UL_ERR_INVALID_ARGUMENT, "'%s' is not a number from 1 to 999999999", text);
 }
 
-/* Now, rather than after the run. */
-static ul_status check_output(const char *path)
-{
-    struct stat status;
-    bool exists = !stat(path, &status);
-    char folder[4096];
-    snprintf(folder, sizeof folder, "%s", path);
-    int error = exists && S_ISDIR(status.st_mode) ? EISDIR
-                : access(exists || !*path ? path : dirname(folder), W_OK) ? errno
-                                                                          : 0;
-    return error ? ul_fail(UL_ERR_IO, "cannot write '%s': %s", path, strerror(error)) : UL_OK;
-}
-
 static ul_status read_value(void *context, int option, const char *value)
 {
     request *self = context;
@@ -77,7 +60,7 @@ static ul_status read_value(void *context, int option, const char *value)
     default:
         *(option == 'r' ? &self->record : &self->html) = value;
         options->stacks = true;
-        return check_output(value);
+        return option == 'r' ? cli_check_output(value) : cli_check_page(value);
     }
 }
 

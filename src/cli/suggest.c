@@ -32,9 +32,10 @@ void cli_guess_offer(cli_guess *guess, const char *word)
         typed[i] = (char)tolower((unsigned char)guess->typed[i]);
     size_t edits = distance(typed, word);
     bool begins_alike = shorter >= 3 && !strncmp(typed, word, shorter);
-    if ((begins_alike || edits <= length / 3) && (!*guess->word || edits < guess->edits)) {
+    size_t cost = 2 * edits - (begins_alike && edits);
+    if ((begins_alike || edits <= length / 3) && (!*guess->word || cost < guess->cost)) {
         snprintf(guess->word, sizeof guess->word, "%s", word);
-        guess->edits = edits;
+        guess->cost = cost;
     }
 }
 

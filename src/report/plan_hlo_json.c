@@ -44,7 +44,11 @@ void ul_hlo_write_json(const ul_hlo_report *report, FILE *file)
     ul_json_string(&json, "platform", ul_xla_platform_name(estimate->platform));
     ul_json_compiled_stats(&json, &estimate->stats);
     ul_json_packing(&json, ul_plan_describe(estimate->plan));
-    ul_json_fit(&json, estimate->capacity, estimate->fits);
+    bool limited = estimate->capacity != UL_NO_LIMIT,
+         on_host = estimate->host_capacity != UL_NO_LIMIT;
+    ul_json_optional(&json, "capacity_bytes", limited, estimate->capacity);
+    ul_json_optional(&json, "host_capacity_bytes", on_host, estimate->host_capacity);
+    ul_json_optional_bool(&json, "fits", limited || on_host, estimate->fits);
     put_peak(&json, &estimate->peak);
     ul_json_close(&json, '}');
 }

@@ -30,6 +30,17 @@ static void put_row(FILE *file, const char *label, uint64_t device, uint64_t hos
     fprintf(file, "%-22s%12s%12s\n", label, ul_size_text(device).text, ul_size_text(host).text);
 }
 
+static void put_verdict(FILE *file, const char *what, uint64_t total, uint64_t capacity)
+{
+    bool fits = total <= capacity;
+    if (capacity != UL_NO_LIMIT)
+        fprintf(file,
+                fits ? "\n%s fits in %s, with %s to spare.\n"
+                     : "\n%s does not fit in %s: it is %s over.\n",
+                what, ul_size_text(capacity).text,
+                ul_size_text(fits ? capacity - total : total - capacity).text);
+}
+
 static void put_sizes(const ul_xla_estimate *estimate, FILE *file)
 {
     const ul_compiled_stats *stats = &estimate->stats;
@@ -45,14 +56,9 @@ static void put_sizes(const ul_xla_estimate *estimate, FILE *file)
             plan->stats.host_temp_size_in_bytes);
     put_row(file, "  lower bound", plan->lower_bound_bytes, plan->host_lower_bound_bytes);
     put_row(file, "Total", total, ul_compiled_stats_total(stats, UL_ON_HOST));
-    if (estimate->capacity == UL_NO_LIMIT)
-        return;
-    fprintf(file,
-            estimate->fits ? "\nIt fits in %s, with %s to spare.\n"
-                           : "\nIt does not fit in %s: it is %s over.\n",
-            ul_size_text(estimate->capacity).text,
-            ul_size_text(estimate->fits ? estimate->capacity - total : total - estimate->capacity)
-                .text);
+    put_verdict(file, "It", total, estimate->capacity);
+    put_verdict(file, "The host's part", ul_compiled_stats_total(stats, UL_ON_HOST),
+                estimate->host_capacity);
 }
 
 /* An argument has no line, but JAX gives its name. */

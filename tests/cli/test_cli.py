@@ -40,8 +40,8 @@ def test_the_json_side_by_side_holds_what_each_policy_alone_does():
     [
         ([], "usage: ullage COMMAND"),
         (["play"], "'play' is not a command"),
-        (["replay"], "takes one FILE, not 0"),
-        (["replay", DEMO, DEMO], "takes one FILE, not 2"),
+        (["replay"], "replay needs a FILE, or - for standard input"),
+        (["replay", DEMO, DEMO], "takes one file, not 2"),
         (["replay", "missing.pickle"], "missing.pickle cannot be opened: No such file"),
         (["replay", ROOT], "Is a directory"),
         (["replay", DEMO, "--policy", "best"], "--policy: 'best' is neither torch nor tight"),
@@ -50,13 +50,48 @@ def test_the_json_side_by_side_holds_what_each_policy_alone_does():
         (["replay", DEMO, "--device", "-1"], "'-1' is not a device's number"),
         (["replay", DEMO, "--conf", "max_split_size_mb=64"], "is not KEY:VALUE"),
         (["replay", DEMO, "-json"], "'-j' is not an option"),
-        (["replay", DEMO, "--fast"], "'--fast' is not an option"),
+        (["replay", DEMO, "--json", "-xy"], "'-x' is not an option"),
+        (["replay", DEMO, "--fast"], "'--fast' is not an option of replay (see"),
+        (["replay", DEMO, "--" + "long" * 999], "is not an option of replay (see"),
+        (["replay", DEMO, "--json=1"], "'--json' takes no value"),
+        (["replay", DEMO, "--c", "1"], "'--c' may be --conf or --capacity (see"),
+        (["replay", DEMO, "--capcity=1"], "of replay; did you mean --capacity?"),
+        (["replay", DEMO, "--policy", "tihgt"], "nor tight; did you mean tight?"),
+        (["replay", DEMO, "--capacity", "h10"], "; did you mean h100?"),
+        (["plan", "-", "--batch-size", "2"], "did you mean --batch?"),
+        (["plan", "-", "--seq_len", "2"], "did you mean --seq-len?"),
+        (["plan", DEMO], "a snapshot is for `ullage explain`"),
+        (["explain", DEMO, "--html", "-"], "--html: give a file's name"),
+        (["explain", DEMO, "--html", ROOT], "Is a directory"),
+        (["diff", DEMO], "diff takes two files, not 1"),
+        (["expalin"], "did you mean explain? (see ullage --help)"),
+        (["help", "DryRun"], "did you mean dry-run?"),
+        (["version"], "did you mean --version?"),
+        (["frobnicate"], "'frobnicate' is not a command (see"),
+        ([DEMO], f"did you mean ullage explain {DEMO}?"),
+        (["--verison"], "did you mean --version? (see ullage --help)"),
+        (["--completion", "csh"], "'csh' is not one of bash, zsh, fish"),
     ],
 )
 def test_bad_usage_says_what_is_wrong(arguments, complaint):
     done = ullage(*arguments)
     assert (done.returncode, done.stdout) == (2, "")
     assert complaint in done.stderr
+
+
+@pytest.mark.parametrize(
+    "text", ['{"model_type": "llama"}', "HloModule m\n", "id,lower,upper,size\n"]
+)
+def test_a_file_for_plan_is_sent_there(tmp_path, text):
+    (tmp_path / "file").write_text(text)
+    for command in ["explain"], ["replay"], []:
+        assert "ullage plan" in ullage(*command, tmp_path / "file").stderr
+    (tmp_path / "file").write_text("a: 1\n")
+    assert "To record a history" in ullage("explain", tmp_path / "file").stderr
+
+
+def test_a_device_may_have_pytorchs_name():
+    assert replay(DEMO, "--device", "cuda:0")["device"] == 0
 
 
 def test_help_and_version_go_to_standard_output():

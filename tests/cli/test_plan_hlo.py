@@ -51,10 +51,19 @@ def test_the_verdict():
     assert over.returncode == 1 and "It does not fit in 1.00 KiB: it is 7 B over." in over.stdout
 
 
+def test_the_host_has_a_capacity_of_its_own():
+    total = plan(STEP)["host_total_bytes"]
+    assert plan(STEP, "--host-capacity", total)["fits"] is True
+    assert plan(STEP, "--host-capacity", total, "--capacity", 1)["fits"] is False
+    over = run(STEP, "--host-capacity", total - 1, "--capacity", "h100", "--time-limit", 0)
+    assert over.returncode == 1 and "It fits in " in over.stdout
+    assert re.search("The host's part does not fit in .*: it is 1 B over.", over.stdout)
+
+
 def test_the_platform_can_be_given():
     assert "rules for cpu (inferred)," in run(sized(1)).stdout
     assert "rules for gpu," in run(sized(1), "--platform", "CUDA").stdout
-    assert "unknown platform 'npu'" in refusal(sized(1), "--platform", "npu")
+    assert "'npu' is not one of cpu, gpu, tpu" in refusal(sized(1), "--platform", "npu")
 
 
 def test_a_dump_folder(tmp_path):

@@ -82,14 +82,14 @@ def test_the_summary_of_an_elaborate_job_and_the_files_words_stay_text():
     [
         ("remat_policy", "most", "no remat policy called 'most'"),
         ("remat_policy", "custom:query=device", "no activation called 'query'"),
-        ("batch", "two", "--batch is 'two', and must be a number"),
-        ("seq_len", "1.5", "--seq-len is '1.5', and must be a whole number"),
-        ("shards", "0", "--shards is '0'"),
-        ("precision", "fp8", "--precision is 'fp8', but the precisions"),
-        ("optimizer", "lamb", "--optimizer is 'lamb', but the optimisers"),
-        ("attention", "ring", "--attention is 'ring'"),
-        ("platform", "npu", "--platform is 'npu'"),
-        ("host_bandwidth", "fast", "--host-bandwidth is 'fast'"),
+        ("batch", "two", "--batch: 'two' is not a number"),
+        ("seq_len", "1.5", "--seq-len: '1.5' is not a whole number"),
+        ("shards", "0", "--shards: '0'"),
+        ("precision", "fp8", "--precision: 'fp8' is not one of bf16, fp16, fp32"),
+        ("optimizer", "lamb", "--optimizer: 'lamb' is not one of adamw, "),
+        ("attention", "ring", "--attention: 'ring' is neither"),
+        ("platform", "npu", "--platform: 'npu'"),
+        ("host_bandwidth", "fast", "--host-bandwidth: 'fast'"),
     ],
 )
 def test_bad_flags_are_refused_by_name(flag, value, message):
@@ -103,3 +103,7 @@ def test_the_manual_has_every_json_key_and_shows_a_real_table():
     assert {key for key in keys if f"`{key}`" not in page} == set()
     arguments = re.search(r"\$ ullage plan config.json (.*)", page)[1].split()
     assert run(QWEN3_8B, *arguments).stdout.split("\n\n")[1] in page
+
+
+def test_the_platforms_have_the_names_that_they_have_for_hlo():
+    assert table(llama(), platform="rocm") == table(llama(), platform="gpu")

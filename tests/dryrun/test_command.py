@@ -181,7 +181,7 @@ def test_a_job_that_fails_after_it_ran_out_does_not_fit():
         ("--gpu t4 --one-process true", "needs --gpus"),
         ("--gpu t4 --search n=9..1 true", "is not NAME=LOW..HIGH"),
         ("--gpu t4 --search n=1..9 true", "write {n} in the command"),
-        ("--gpu t4 --record /no/such/file true", "cannot write '/no/such/file'"),
+        ("--gpu t4 --record /no/such/file true", "cannot write /no/such/file"),
         ("--gpu t4 --record / true", "Is a directory"),
     ],
 )

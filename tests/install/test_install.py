@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from commands import assert_has_manual_and_completions
 from dry_runs import assert_dry_run_starts
 from helpers import DEMO, ROOT, replay
 
@@ -66,6 +67,10 @@ def test_the_library_exports_its_headers_and_needs_only_libc(prefix):
     ] == []
     imported = re.findall(r" U (\w+)", run("nm", "-D", library))
     assert not {"abort", "exit", "printf", "puts", "stderr", "__assert_fail"} & set(imported)
+
+
+def test_the_manual_and_the_completions_are_installed(prefix):
+    assert_has_manual_and_completions(prefix)
 
 
 def test_a_dry_run_finds_its_libraries_and_glue(prefix, tmp_path):

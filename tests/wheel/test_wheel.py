@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from commands import assert_has_manual_and_completions
 from dry_runs import assert_dry_run_starts
 from helpers import DEMO, ROOT, python
 
@@ -37,6 +38,7 @@ def check(programs):
     assert python(script, ENVIRONMENT, programs / "python", folder) == "1048576.0 8388608\n"
     assert "8.00 MiB" in run(programs / "ullage", "replay", folder / "job.pickle")
     assert "host" in run(programs / "ullage", "devices")
+    assert_has_manual_and_completions(folder)
     assert_dry_run_starts(programs / "ullage", folder)
 
 

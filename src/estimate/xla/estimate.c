@@ -34,7 +34,8 @@ ul_status ul_xla_stats(const ul_hlo_module *module, ul_hlo_platform platform,
 static ul_status describe(const ul_xla_assignment *assignment, ul_xla_estimate *out)
 {
     out->stats = assignment->stats;
-    out->fits = ul_compiled_stats_total(&out->stats, UL_ON_DEVICE) <= out->capacity;
+    out->fits = ul_compiled_stats_total(&out->stats, UL_ON_DEVICE) <= out->capacity &&
+                ul_compiled_stats_total(&out->stats, UL_ON_HOST) <= out->host_capacity;
     UL_TRY(ul_xla_find_peak(assignment, &out->peak));
     UL_TRY(ul_program_create(&out->program));
     return ul_xla_lower(assignment, out->program);
@@ -44,7 +45,8 @@ ul_status ul_xla_estimate_make(const ul_hlo_module *module, ul_hlo_platform plat
                                const ul_plan_options *options, ul_xla_estimate *out)
 {
     *out = (ul_xla_estimate){ul_hlo_text(module, module->name), platform,
-                             .capacity = options->device_budget};
+                             .capacity = options->device_budget,
+                             .host_capacity = options->host_budget};
     ul_xla_assignment assignment;
     ul_status status = ul_xla_assign(module, platform, &assignment);
     if (status == UL_OK)

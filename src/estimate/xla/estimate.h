@@ -33,8 +33,8 @@ typedef struct ul_xla_estimate {
     const char *module;
     ul_hlo_platform platform;
     ul_compiled_stats stats;
-    uint64_t capacity;
-    bool fits; /* By XLA's total, not the planner's. */
+    uint64_t capacity, host_capacity;
+    bool fits; /* By XLA's totals, not the planner's. */
     ul_xla_peak peak;
     ul_program *program;
     ul_plan *plan;
