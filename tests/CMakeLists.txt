@@ -4,6 +4,7 @@ target_link_libraries(ops_rig PUBLIC ullage_static)
 add_executable(run_ops ops/ullage.c)
 target_link_libraries(run_ops PRIVATE ops_rig)
 
+add_subdirectory(fuzz)
 add_subdirectory(standins)
 
 find_library(CMOCKA_LIBRARY cmocka)

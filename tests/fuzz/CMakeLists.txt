@@ -1,0 +1,10 @@
+set(commands ${cli_sources})
+list(FILTER commands EXCLUDE REGEX "/main\\.c$")
+add_library(fuzz_targets STATIC EXCLUDE_FROM_ALL targets.c ${commands})
+target_link_libraries(fuzz_targets PUBLIC ullage_tools)
+
+if(ULLAGE_SANITIZE MATCHES fuzzer-no-link)
+  add_executable(fuzzer fuzzer.c)
+  target_link_libraries(fuzzer PRIVATE fuzz_targets)
+  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+endif()

@@ -1,0 +1,148 @@
+"""Writes each target's seeds and dictionary into a folder, from the other tests' inputs."""
+
+import gzip
+import json
+import pickle
+import re
+import sys
+from pathlib import Path
+
+import hlo
+import logs
+import models
+from estimate.test_model_files import SMALL as MAXTEXT
+from formats import test_containers as containers
+from formats import test_logs, test_traces
+from helpers import CONFS, MIB, ROOT, event, freed, segment, snapshot
+
+# A target's dictionary is the short strings in these sources.
+SOURCES = {
+    "pickle": ["formats/snapshot_words.h", "explain/inquiry/roles.c", "explain/frames.c"],
+    "json": ["formats/snapshot_words.h", "formats/trace_*.c"],
+    "hlo": ["formats/hlo/*.c", "estimate/xla/*.c"],
+    "csv": ["formats/buffers/*.c"],
+    "settings": ["alloc/settings.c", "plan/policy.c", "estimate/model/*.c"],
+    "messages": ["formats/oom_*.c", "formats/log_*.c"],
+    "sizes": ["base/size.c", "base/gpus.c"],
+}
+
+
+def training(steps):
+    """A loop that keeps something from each step, and then runs out."""
+
+    def at(line, name="step", filename="train.py"):
+        return {"frames": [{"name": name, "filename": filename, "line": line}]}
+
+    events = [event("segment_alloc", 0, 40 * MIB), event("alloc", 0, 20 * MIB, **at(1, "build"))]
+    for step in range(steps):
+        place = (20 + 2 * step) * MIB
+        events += [
+            event("alloc", place, 2 * MIB, **at(5, "forward")),
+            event("alloc", place + 2 * MIB, 3 * MIB, **at(6, "backward", "torch/_tensor.py")),
+            event("alloc", place + 5 * MIB, 2 * MIB, **at(7, "step", "torch/optim/adam.py")),
+            *freed(place + 2 * MIB, 3 * MIB),
+            *freed(place + 5 * MIB, 2 * MIB),
+        ]
+    events.append({"action": "oom", "size": 30 * MIB, "stream": 0, "device_free": MIB})
+    events = [each | {"time_us": 10 * i} for i, each in enumerate(events)]
+    blocks = [20 * MIB, *[2 * MIB] * steps, (2 * steps - 20) * MIB]
+    marks = [
+        {"name": "Optimizer.step#Adam.step", "stage": "END", "time_us": 70 * i + 80}
+        for i in range(steps)
+    ]
+    return snapshot([segment(0, *blocks)], events, external_annotations=marks)
+
+
+def expandable():
+    events = [
+        event("segment_map", 0, 40 * MIB, stream=7),
+        event("alloc", 0, 3 * MIB, stream=7),
+        event("segment_unmap", 20 * MIB, 20 * MIB, stream=7),
+    ]
+    held = segment(0, 3 * MIB, -17 * MIB, stream=7, is_expandable=True, segment_pool_id=(0, 1))
+    return snapshot([held], events, [], allocator_settings={"PYTORCH_CUDA_ALLOC_CONF": CONFS[5]})
+
+
+def pickles():
+    yield from (pickle.dumps(containers.SMALL, protocol) for protocol in range(6))
+    yield from map(pickle.dumps, [training(2), training(6), expandable()])
+    for path in sorted(ROOT.glob("tests/explain/jobs/*.gz"))[::6]:
+        events = pickle.loads(gzip.decompress(path.read_bytes()))["device_traces"][0][:60]
+        yield pickle.dumps(snapshot([], [e | {"frames": e["frames"][:3]} for e in events]))
+
+
+def jsons():
+    yield from containers.SAME.values()
+    yield json.dumps(training(4))
+    yield test_traces.trace(test_traces.MIDRUN)
+    failure = test_traces.memory(170, 900, totals=(90, 120), name="[OutOfMemory]")
+    yield test_traces.trace([*test_traces.MIDRUN, failure], distributedInfo={"rank": 1})
+
+
+def modules():
+    yield hlo.module("a = f32[8] parameter(0)\nROOT b = f32[8] negate(a)", hlo.ADD)
+    for path in sorted(hlo.RECORDED.glob("*.gz")):
+        text = re.sub(rb", metadata=\{[^}]*\}", b"", gzip.decompress(path.read_bytes()))
+        if len(text) < 30000:
+            yield text
+
+
+def lists():
+    yield "id,lower,upper,size\na,0,3,4096\nb,3,9,4096\nc,0,9,1024\n"
+    yield 'buffer;start;end;size;alignment;gaps;hint\n"a ""b""";0;9;12;4;2-4 6-7;0\nc;3;4;7;1;;12\n'
+    rows = (f"{i}\t{i * 7 % 11}\t{i * 7 % 11 + i % 5}\t{i * 37 % 200}\t{i}\n" for i in range(24))
+    yield "id\tlower\tupper\tsize\toffset\n" + "".join(rows)
+
+
+def settings():
+    yield from CONFS
+    yield "tight_slack:0.1,tight_virtual_memory:False,backend:native"
+    yield models.custom("offload", *models.QKV) + ",mlpwo=remat,out_proj=device"
+    yield MAXTEXT
+    yield MAXTEXT + "remat_policy: custom\nmlpwo: 'offload'\nmlp_activations: [silu, linear]\n"
+    for family in ("llama", "mixtral", "gemma2", "qwen2_moe"):
+        yield json.dumps(models.llama(2, model_type=family, num_key_value_heads=2), indent=0)
+    yield json.dumps({"model_type": "llava", "text_config": models.llama(1)}, indent=0)
+
+
+def messages():
+    yield from (text for text, _ in test_logs.WORDINGS)
+    traceback = 'Traceback (most recent call last):\n  File "a.py", line 3, in f\n    g()\n'
+    yield from (disguise(traceback + logs.message()) for disguise, _ in logs.DISGUISES.values())
+    yield "\n".join(logs.prefixed(f"[rank{i}]: ", logs.message(device=i)) for i in range(3))
+    yield logs.message().encode("utf-16")
+
+
+def sizes():
+    yield from ["4096", "80GiB", "512 MiB", "1.5gb", "1e3k", "h100", "A100 80GB"]
+
+
+SEEDS = {
+    "pickle": pickles,
+    "json": jsons,
+    "hlo": modules,
+    "csv": lists,
+    "settings": settings,
+    "messages": messages,
+    "sizes": sizes,
+}
+
+
+def dictionary(target):
+    paths = [path for pattern in SOURCES[target] for path in (ROOT / "src").glob(pattern)]
+    text = "".join(path.read_text() for path in paths)
+    found = re.findall(r'"([\w.:=#\[\]/{(-]{2,40})"|X\((\w+)\)', text, re.ASCII)
+    return "".join(f'"{word}"\n' for word in sorted({"".join(pair) for pair in found}))
+
+
+def write(folder):
+    for target, make in SEEDS.items():
+        (folder / target / "seeds").mkdir(parents=True, exist_ok=True)
+        (folder / target / "words").write_text(dictionary(target))
+        for i, seed in enumerate(make()):
+            data = seed if isinstance(seed, bytes) else seed.encode()
+            (folder / target / "seeds" / str(i)).write_bytes(data)
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]))
