@@ -67,6 +67,17 @@ static inline uint64_t ul_hash_bytes(const void *bytes, size_t length)
     return hash;
 }
 
+/* Unlike those of ctype.h, these take any char, and ignore the locale. */
+static inline bool ul_is_digit(char c)
+{
+    return c >= '0' && c <= '9';
+}
+
+static inline bool ul_is_letter(char c)
+{
+    return (c | 32) >= 'a' && (c | 32) <= 'z';
+}
+
 /* For qsort(). */
 static inline int ul_compare(uint64_t a, uint64_t b)
 {

@@ -25,11 +25,6 @@ ul_size_string ul_size_text(uint64_t bytes)
     return out;
 }
 
-static bool is_digit(char c)
-{
-    return c >= '0' && c <= '9';
-}
-
 const char *ul_decimal_parse(const char *text, double *out)
 {
     /* strtod() reads digits and exponents alike in every locale: only the point differs. */
@@ -37,7 +32,7 @@ const char *ul_decimal_parse(const char *text, double *out)
     size_t count = 0;
     long exponent = 0;
     bool point = false;
-    for (; is_digit(*text) || (*text == '.' && !point); text++) {
+    for (; ul_is_digit(*text) || (*text == '.' && !point); text++) {
         if (*text == '.') {
             point = true;
         } else if (count == 48) {
@@ -49,7 +44,8 @@ const char *ul_decimal_parse(const char *text, double *out)
     }
     if (!count)
         return NULL;
-    if ((*text == 'e' || *text == 'E') && is_digit(text[1 + (text[1] == '-' || text[1] == '+')])) {
+    if ((*text == 'e' || *text == 'E') &&
+        ul_is_digit(text[1 + (text[1] == '-' || text[1] == '+')])) {
         char *end;
         long written = strtol(text + 1, &end, 10);
         if (written < -400 || written > 400)

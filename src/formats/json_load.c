@@ -64,7 +64,7 @@ static ul_status make_number(ul_values *values, const char *text, size_t length,
     for (size_t i = negative; i < length && plain; i++) {
         scale = text[i] == '.' ? 1 : scale * 10;
         plain = text[i] == '.' ||
-                (text[i] >= '0' && text[i] <= '9' && !__builtin_mul_overflow(digits, 10, &digits) &&
+                (ul_is_digit(text[i]) && !__builtin_mul_overflow(digits, 10, &digits) &&
                  !__builtin_add_overflow(digits, text[i] - '0', &digits));
     }
     if (plain && scale == 0)

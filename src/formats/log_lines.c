@@ -12,16 +12,6 @@ static bool has(const char *at, const char *end, const char *start)
     return (size_t)(end - at) >= strlen(start) && !memcmp(at, start, strlen(start));
 }
 
-static bool is_digit(char c)
-{
-    return c >= '0' && c <= '9';
-}
-
-static bool is_letter(char c)
-{
-    return (c | 32) >= 'a' && (c | 32) <= 'z';
-}
-
 /* The end of the terminal's code at `at`, as it is or as a program has spelt it; or `at`. */
 static const char *skip_code(const char *at, const char *end)
 {
@@ -32,10 +22,10 @@ static const char *skip_code(const char *at, const char *end)
         if (*at != *STARTS[i] || !has(at, end, STARTS[i]))
             continue;
         const char *first = at + strlen(STARTS[i]), *last = first;
-        while (last < end && (is_digit(*last) || *last == ';' || *last == '?'))
+        while (last < end && (ul_is_digit(*last) || *last == ';' || *last == '?'))
             last++;
         /* A paste can lose the escape character, and then only a colour is known for one. */
-        if (last < end && (*at == '[' ? last > first && *last == 'm' : is_letter(*last)))
+        if (last < end && (*at == '[' ? last > first && *last == 'm' : ul_is_letter(*last)))
             return last + 1;
     }
     return has(at, end, "\033(B") ? at + 3 : at;
@@ -71,7 +61,7 @@ void ul_log_take_piece(const char **from, const char *end, char *out)
             *to++ = *at++;
         } else if ((after = skip_code(at, end)) != at) {
             at = after;
-        } else if (to != out && has(at, end, "[rank") && at + 5 < end && is_digit(at[5])) {
+        } else if (to != out && has(at, end, "[rank") && at + 5 < end && ul_is_digit(at[5])) {
             break;
         } else if (has(at, end, "#012")) { /* As syslog writes a line's end. */
             at += 4;
@@ -151,8 +141,8 @@ static size_t named(const char *text, bool after_dash)
     const char *colon = memrchr(text, ':', length);
     if (colon && colon[1] != ']' && colon[1 + strspn(colon + 1, DIGITS)] == ']')
         return length;
-    bool is_host = colon == text + length - 1 && length > 2 && is_digit(colon[-1]) &&
-                   is_letter(*text) && !holds(text, length - 1, ":");
+    bool is_host = colon == text + length - 1 && length > 2 && ul_is_digit(colon[-1]) &&
+                   ul_is_letter(*text) && !holds(text, length - 1, ":");
     return is_host || text[length + gap] == '|' || (after_dash && !strncmp(text + length, " - ", 3))
                ? length
                : 0;
@@ -181,7 +171,7 @@ static int64_t number_after(const char *text, size_t length, const char *word)
             continue;
         const char *number = text + i + size;
         number += ul_min(strspn(number, " =:_-"), 2);
-        if (number < text + length && is_digit(*number) && strspn(number, DIGITS) < 10)
+        if (number < text + length && ul_is_digit(*number) && strspn(number, DIGITS) < 10)
             return strtoll(number, NULL, 10);
     }
     return UL_NO_RANK;

@@ -12,11 +12,6 @@ typedef struct decimal {
     bool is_too_long;
 } decimal;
 
-static bool is_digit(char c)
-{
-    return c >= '0' && c <= '9';
-}
-
 /* A comma is also what stands between two figures, as in "GPU 1, 512.0MB". */
 static bool parts_thousands(const char *comma)
 {
@@ -27,7 +22,7 @@ static bool parts_thousands(const char *comma)
 
 static bool is_point(const char *at)
 {
-    return *at == '.' ? is_digit(at[1])
+    return *at == '.' ? ul_is_digit(at[1])
                       : *at == ',' && strspn(at + 1, DIGITS) == 2 && at[3] >= 'a' && at[3] <= 'z';
 }
 
@@ -36,7 +31,7 @@ static const char *read_decimal(const char *text, bool is_size, decimal *out)
 {
     *out = (decimal){0, 1};
     bool after_point = false;
-    for (size_t count = 1; is_digit(*text); count++) {
+    for (size_t count = 1; ul_is_digit(*text); count++) {
         out->is_too_long = count > MAX_DIGITS;
         if (!out->is_too_long) {
             out->digits = out->digits * 10 + (unsigned)(*text - '0');
@@ -99,7 +94,7 @@ const char *ul_phrase_find(const char *pattern, const char *text, ul_figure *out
 {
     bool number_first = *pattern == '$';
     for (const char *at = text; *at; at++) {
-        if (number_first ? !is_digit(*at) : *at != *pattern)
+        if (number_first ? !ul_is_digit(*at) : *at != *pattern)
             continue;
         ul_figure figure = {0};
         const char *end = match(pattern, at, &figure);

@@ -200,7 +200,7 @@ static ul_status finish_tensor(ul_message *message, const char *text, const char
     uint64_t bytes = 1;
     bool overflows = false;
     char *end;
-    for (at += strlen("shape["); *at >= '0' && *at <= '9'; at = end + (*end == ',')) {
+    for (at += strlen("shape["); ul_is_digit(*at); at = end + (*end == ',')) {
         uint64_t length = ul_min(strtoull(at, &end, 10), INT64_MAX);
         overflows |= __builtin_mul_overflow(bytes, length, &bytes);
         UL_TRY(UL_PUSH(message->shape, length));

@@ -7,10 +7,11 @@ import re
 import sys
 from pathlib import Path
 
+from estimate.test_model_files import SMALL as MAXTEXT
+
 import hlo
 import logs
 import models
-from estimate.test_model_files import SMALL as MAXTEXT
 from formats import test_containers as containers
 from formats import test_logs, test_traces
 from helpers import CONFS, MIB, ROOT, event, freed, segment, snapshot

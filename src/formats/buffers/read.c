@@ -31,7 +31,7 @@ static const char *scan(const char *text, bool grouped, int64_t *out)
     if (!digits_at(text))
         return NULL;
     grouped &= digits_at(text) <= 3;
-    for (*out = 0; *text >= '0' && *text <= '9';) {
+    for (*out = 0; ul_is_digit(*text);) {
         *out = *out > MOST_TIME / 10 ? MOST_TIME + 1 : *out * 10 + (*text - '0');
         text++;
         text += grouped && *text == ',' && digits_at(text + 1) == 3;

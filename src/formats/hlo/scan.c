@@ -3,14 +3,9 @@
 
 static const char SPACES[] = " \t\r\n\f\v";
 
-static bool is_digit(char c)
-{
-    return c >= '0' && c <= '9';
-}
-
 static bool is_in_name(char c)
 {
-    return is_digit(c) || ((c | 32) >= 'a' && (c | 32) <= 'z') || c == '_' || c == '.' || c == '-';
+    return ul_is_digit(c) || ul_is_letter(c) || c == '_' || c == '.' || c == '-';
 }
 
 uint32_t ul_hlo_line(ul_hlo_reader *self)
@@ -98,9 +93,9 @@ bool ul_hlo_keyword(ul_hlo_reader *self, const char *wanted)
 
 ul_status ul_hlo_number(ul_hlo_reader *self, uint64_t *out)
 {
-    if (!is_digit(ul_hlo_peek(self)))
+    if (!ul_is_digit(ul_hlo_peek(self)))
         return fail_for_want(self, "a number");
-    for (*out = 0; is_digit(*self->at); self->at++) {
+    for (*out = 0; ul_is_digit(*self->at); self->at++) {
         if (*out > UINT64_MAX / 20)
             return ul_hlo_fail(self, "a number is too large");
         *out = *out * 10 + (uint64_t)(*self->at - '0');

@@ -93,7 +93,7 @@ ul_status ul_hlo_read_table(ul_hlo_reader *self, ul_hlo_token title, bool *found
                                              : ul_hlo_is(title, "StackFrames")   ? read_frame
                                                                                  : NULL;
     *found = read_row != NULL;
-    for (uint32_t row = 0; read_row && ul_hlo_peek(self) >= '0' && *self->at <= '9';) {
+    for (uint32_t row = 0; read_row && ul_is_digit(ul_hlo_peek(self));) {
         UL_TRY(ul_hlo_index(self, &row));
         UL_TRY(read_row(self));
     }
