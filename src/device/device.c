@@ -85,6 +85,8 @@ void ul_device_close(ul_device *device)
         pthread_key_delete(device->current);
     device->close(device);
     ul_checker_clear(&device->checker);
+    for (size_t i = 0; i < UL_COUNT_OF(device->padding); i++)
+        ul_map_clear(&device->padding[i]);
     for (uint32_t i = 0; i < device->stream_count; i++) {
         pthread_mutex_destroy(&device->streams[i]->lock);
         free(device->streams[i]);

@@ -26,7 +26,7 @@ ul_status ul_player_open(ul_player *self, const ul_timeline *timeline, ul_replay
                                  .descending = timeline->descending,
                                  .manual_events = true};
     if (self->recorded_rules && !options->settings.expandable_segments &&
-        has_room_beyond(timeline->frontier))
+        timeline->frontier % UL_ALIGNMENT == 0 && has_room_beyond(timeline->frontier))
         device.origin = timeline->frontier;
     UL_TRY(ul_virtual_open(&device, &self->device));
     UL_TRY(ul_allocator_start(self->device, options->policy, &options->settings, &self->allocator));

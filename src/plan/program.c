@@ -31,7 +31,8 @@ ul_status ul_program_create(ul_program **out)
         return ul_fail_null();
     ul_program *program = *out = calloc(1, sizeof *program);
     if (program && UL_PUSH(program->tensors, (ul_tensor_node){0}) == UL_OK &&
-        UL_PUSH(program->names, NULL) == UL_OK && UL_RESERVE(program->operands, 1) == UL_OK)
+        UL_PUSH(program->names, NULL) == UL_OK && UL_RESERVE(program->operands, 1) == UL_OK &&
+        UL_RESERVE(program->operations, 1) == UL_OK)
         return UL_OK;
     ul_program_destroy(program);
     *out = NULL;
