@@ -61,7 +61,7 @@ target_link_options(ullage_shared PRIVATE -Wl,-z,nodelete -Wl,-Bsymbolic-functio
 target_link_libraries(ullage_static PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 file(GLOB_RECURSE tool_sources CONFIGURE_DEPENDS src/formats/*.c src/estimate/*.c src/explain/*.c
-     src/conformance/*.c src/report/*.c)
+     src/conformance/*.c src/launch/*.c src/run/*.c src/report/*.c)
 list(REMOVE_ITEM tool_sources ${runtime_sources})
 include(cmake/page.cmake)
 add_library(ullage_tools STATIC ${tool_sources})

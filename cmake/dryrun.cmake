@@ -1,7 +1,7 @@
 # What `ullage dry-run` loads into a script: two libraries and the Python glue. The command finds
 # them in dryrun/ beside it, or once it is installed in ../libexec/ullage/dryrun.
 set(dryrun ${PROJECT_BINARY_DIR}/dryrun)
-set(glue ${PROJECT_SOURCE_DIR}/python/ullage/_dryrun)
+set(glue ${PROJECT_SOURCE_DIR}/python/ullage)
 
 file(GLOB dryrun_sources CONFIGURE_DEPENDS src/dryrun/*.c)
 target_sources(ullage_tools PRIVATE ${dryrun_sources})
@@ -28,4 +28,5 @@ if(SKBUILD)
   set(dryrun_destination ${SKBUILD_DATA_DIR}/${dryrun_destination})
 endif()
 install(TARGETS dryrun_cuda dryrun_preload DESTINATION ${dryrun_destination})
-install(DIRECTORY ${glue}/ DESTINATION ${dryrun_destination}/glue PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY ${glue}/_dryrun ${glue}/_startup DESTINATION ${dryrun_destination}/glue
+        PATTERN __pycache__ EXCLUDE)

@@ -8,21 +8,12 @@
 /* Without the glue, a script might find no GPU and do its work on the CPU, for real. */
 static ul_status check_command(char *const *command)
 {
-    const char *slash = strrchr(command[0], '/');
-    if (strncmp(slash ? slash + 1 : command[0], "python", 6) != 0)
-        return UL_OK;
-    for (char *const *word = command + 1; *word && **word == '-'; word++) {
-        char letter = (*word)[1 + strcspn(*word + 1, "EIScmWX-")];
-        if (letter && strchr("EIS", letter))
-            return ul_fail(UL_ERR_INVALID_ARGUMENT,
-                           "python -%c ignores PYTHONPATH or sitecustomize, by which a dry run "
-                           "starts: leave it out",
-                           letter);
-        if (letter == 'c' || letter == 'm')
-            break;
-        word += (letter == 'W' || letter == 'X') && !strchr(*word, letter)[1] && word[1];
-    }
-    return UL_OK;
+    char letter = ul_isolating_option(command);
+    return letter ? ul_fail(UL_ERR_INVALID_ARGUMENT,
+                            "python -%c ignores PYTHONPATH or sitecustomize, by which a dry run "
+                            "starts: leave it out",
+                            letter)
+                  : UL_OK;
 }
 
 static ul_status explain_failure(int status)

@@ -16,36 +16,26 @@ static const struct {
     {"lib/libcuda.so", "libcuda.so.1"},
     {"lib/libnvidia-ml.so.1", "libcuda.so.1"},
     {"preload.so", "preload.so"},
-    {"site", "glue/site"},
+    {"site", "glue/_startup/site"},
 };
 
-ul_dry_path ul_dry_path_in(const char *folder, const char *name)
-{
-    ul_dry_path path;
-    if (snprintf(path.text, sizeof path.text, "%s/%s", folder, name) >= (int)sizeof path.text)
-        *path.text = '\0';
-    return path;
-}
-
-ul_dry_path ul_dry_history_path(const ul_dry_result *result, const ul_dry_process *process)
+ul_path ul_dry_history_path(const ul_dry_result *result, const ul_dry_process *process)
 {
     char name[32];
     snprintf(name, sizeof name, "%" PRIu64 ".pickle", process->id);
-    return ul_dry_path_in(result->folder, name);
+    return ul_path_in(result->folder, name);
 }
 
 /* cmake/dryrun.cmake puts them there. */
-static ul_status find_parts(ul_dry_path *out)
+static ul_status find_parts(ul_path *out)
 {
-    char program[PATH_MAX];
-    if (!realpath("/proc/self/exe", program))
-        return ul_fail(UL_ERR_IO, "cannot find this program's own file: %s", strerror(errno));
-    *strrchr(program, '/') = '\0';
-    *out = ul_dry_path_in(program, "dryrun");
-    if (access(ul_dry_path_in(out->text, "libcuda.so.1").text, R_OK) != 0)
-        *out = ul_dry_path_in(program, "../libexec/ullage/dryrun");
+    ul_path own;
+    UL_TRY(ul_find_own_folder(&own));
+    *out = ul_path_in(own.text, "dryrun");
+    if (access(ul_path_in(out->text, "libcuda.so.1").text, R_OK) != 0)
+        *out = ul_path_in(own.text, "../libexec/ullage/dryrun");
     for (size_t i = 0; i < UL_COUNT_OF(LINKS); i++)
-        if (access(ul_dry_path_in(out->text, LINKS[i].target).text, R_OK) != 0)
+        if (access(ul_path_in(out->text, LINKS[i].target).text, R_OK) != 0)
             return ul_fail(UL_ERR_IO, "%s/%s is missing: install ullage again", out->text,
                            LINKS[i].target);
     return UL_OK;
@@ -53,13 +43,13 @@ static ul_status find_parts(ul_dry_path *out)
 
 ul_status ul_dry_make_folder(char **out)
 {
-    ul_dry_path parts;
+    ul_path parts;
     UL_TRY(find_parts(&parts));
     /* The folder is named in lists that spaces and colons separate. */
     const char *parent = getenv("TMPDIR");
     if (!parent || *parent != '/' || strpbrk(parent, " :"))
         parent = "/tmp";
-    ul_dry_path folder = ul_dry_path_in(parent, "ullage-dry-run-XXXXXX");
+    ul_path folder = ul_path_in(parent, "ullage-dry-run-XXXXXX");
     if (!mkdtemp(folder.text))
         return ul_fail(UL_ERR_IO, "cannot make a folder in %s: %s", parent, strerror(errno));
     *out = strdup(folder.text);
@@ -67,10 +57,10 @@ ul_status ul_dry_make_folder(char **out)
         rmdir(folder.text);
         return ul_fail_host_memory();
     }
-    bool made = !mkdir(ul_dry_path_in(*out, "lib").text, S_IRWXU);
+    bool made = !mkdir(ul_path_in(*out, "lib").text, S_IRWXU);
     for (size_t i = 0; i < UL_COUNT_OF(LINKS) && made; i++)
-        made = !symlink(ul_dry_path_in(parts.text, LINKS[i].target).text,
-                        ul_dry_path_in(*out, LINKS[i].name).text);
+        made = !symlink(ul_path_in(parts.text, LINKS[i].target).text,
+                        ul_path_in(*out, LINKS[i].name).text);
     return made ? UL_OK : ul_fail(UL_ERR_IO, "cannot fill %s: %s", *out, strerror(errno));
 }
 

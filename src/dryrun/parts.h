@@ -2,18 +2,12 @@
 #ifndef UL_DRYRUN_PARTS_H
 #define UL_DRYRUN_PARTS_H
 
-#include <limits.h>
-
 #include "dryrun/dry_run.h"
+#include "launch/launch.h"
 
 /* ---- folder.c ---- */
 
-typedef struct ul_dry_path {
-    char text[PATH_MAX];
-} ul_dry_path;
-
-ul_dry_path ul_dry_path_in(const char *folder, const char *name);
-ul_dry_path ul_dry_history_path(const ul_dry_result *result, const ul_dry_process *process);
+ul_path ul_dry_history_path(const ul_dry_result *result, const ul_dry_process *process);
 
 /* Makes a scratch folder, with links to the glue and the libraries. */
 ul_status ul_dry_make_folder(char **out);

@@ -173,7 +173,7 @@ ul_status ul_dry_read_reports(ul_dry_result *result, bool *unfinished)
     *unfinished = false;
     for (int i = 0; i < count; i++) {
         if (status == UL_OK)
-            status = read_report(result, ul_dry_path_in(result->folder, entries[i]->d_name).text,
+            status = read_report(result, ul_path_in(result->folder, entries[i]->d_name).text,
                                  unfinished);
         free(entries[i]);
     }

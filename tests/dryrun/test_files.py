@@ -12,7 +12,7 @@ import pytest
 from dry_runs import contents
 from helpers import ROOT
 
-GLUE = ROOT / "python/ullage/_dryrun"
+GLUE = ROOT / "python/ullage/_startup"
 
 
 @pytest.fixture

@@ -4,7 +4,8 @@ import functools
 import weakref
 from typing import Any
 
-from . import imports, report
+from .._startup import imports
+from . import report
 
 NO_STEP = (
     "No step of this optimiser was seen, so the figures may lack its state and the gradients. "

@@ -12,7 +12,8 @@ from urllib.parse import parse_qs, urlparse
 
 import torch
 
-from . import imports, report
+from .._startup import imports
+from . import report
 
 MOST_DEVICES = 16
 

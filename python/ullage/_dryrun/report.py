@@ -11,7 +11,9 @@ from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
-GLUE = os.path.dirname(__file__) + os.sep
+from .._startup import imports
+
+GLUE = os.path.dirname(__file__) + os.sep, os.path.dirname(imports.__file__) + os.sep
 
 _folder = Path(os.environ["ULLAGE_DRY_RUN"])
 _warnings: Counter[tuple[str, str]] = Counter()
@@ -25,7 +27,7 @@ def folder() -> Path:
 
 @cache
 def _is_users(file: str) -> bool:
-    if file.startswith((GLUE, str(_folder), sysconfig.get_path("stdlib") + os.sep)):
+    if file.startswith((*GLUE, str(_folder), sysconfig.get_path("stdlib") + os.sep)):
         return False
     if file.startswith("<"):
         return file in ("<string>", "<stdin>")

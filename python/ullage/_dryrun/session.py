@@ -4,7 +4,8 @@ import atexit
 import sys
 from types import ModuleType
 
-from . import imports, outputs, report
+from .._startup import imports
+from . import outputs, report
 
 OLDEST_TORCH = (2, 4)
 CUDA_VERSIONS = ("12", "13")

@@ -7,8 +7,8 @@ import json
 import sys
 
 import torch
-from _ullage_dryrun import standin
-from _ullage_dryrun.values import kernels
+from _ullage._dryrun import standin
+from _ullage._dryrun.values import kernels
 from torch import nn
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode

@@ -4,7 +4,8 @@ import json
 import random
 import sys
 
-from _ullage_dryrun import imports, report
+from _ullage._dryrun import report
+from _ullage._startup import imports
 
 if sys.argv[2:] == ["older"]:  # As PyTorch was before 2.9.
     imports.after("torch.library", lambda module: delattr(module, "get_kernel"))

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from .. import imports
+from ..._startup import imports
 from .changes import Changes
 
 _READS, _WRITES, _UPDATES, _SAVES = "reads", "writes", "updates", "saves"

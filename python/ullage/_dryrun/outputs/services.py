@@ -7,7 +7,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .. import imports, report
+from ..._startup import imports
+from .. import report
 
 # Autotuning on a device that runs nothing must not be remembered.
 _FOLDERS = {

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .. import imports
+from ..._startup import imports
 from . import choices, running, store
 from .evaluate import evaluate
 from .operators import Operator, describe, leaves, mapped

@@ -1,0 +1,144 @@
+/* A signal that was sent to the whole process group has reached the command already, and one that
+ * was sent to this process has not. They look the same, so an idle `cat` waits in the group as a
+ * witness: only the first kind kills it. */
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "launch/launch.h"
+
+#define WITNESS_PATIENCE_MS 50
+
+static const int SIGNALS[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM};
+
+typedef struct watch {
+    sigset_t awaited, mask_before;
+    struct sigaction sigchld_before;
+    pid_t witness; /* Or 0. */
+    int idle[2];   /* A pipe for it to read, to which nothing is written. */
+} watch;
+
+/* In the child of a fork(). */
+static void die_with(pid_t parent)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent)
+        _exit(1);
+}
+
+static void post_witness(watch *self)
+{
+    pid_t parent = getpid(), id = self->idle[0] < 0 ? -1 : fork();
+    self->witness = id > 0 ? id : 0;
+    if (id)
+        return;
+    die_with(parent);
+    dup2(self->idle[0], STDIN_FILENO);
+    signal(SIGQUIT, SIG_IGN); /* It would dump core. */
+    sigprocmask(SIG_UNBLOCK, &self->awaited, NULL);
+    execve("/bin/cat", (char *[]){"cat", NULL}, (char *[]){NULL});
+    _exit(1);
+}
+
+static bool witness_has_died(watch *self)
+{
+    for (int waited = 0, status; self->witness && waited < WITNESS_PATIENCE_MS; waited++) {
+        if (waitpid(self->witness, &status, WNOHANG) == self->witness) {
+            post_witness(self);
+            return WIFSIGNALED(status);
+        }
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    }
+    return false;
+}
+
+/* The kernel sends a key's signal to the group, but a hang-up perhaps to its leader alone. */
+static void pass_on(watch *self, const siginfo_t *info, pid_t child)
+{
+    bool is_key = info->si_code == SI_KERNEL && info->si_signo != SIGHUP;
+    bool to_group = witness_has_died(self) || is_key;
+    if (!to_group || getpgid(child) != getpgrp())
+        kill(child, info->si_signo);
+}
+
+/* One that was ignored stays so. */
+static void begin_watch(watch *self)
+{
+    struct sigaction now;
+    sigemptyset(&self->awaited);
+    sigaddset(&self->awaited, SIGCHLD);
+    for (size_t i = 0; i < UL_COUNT_OF(SIGNALS); i++)
+        if (!sigaction(SIGNALS[i], NULL, &now) && now.sa_handler != SIG_IGN)
+            sigaddset(&self->awaited, SIGNALS[i]);
+    sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &self->sigchld_before);
+    sigprocmask(SIG_BLOCK, &self->awaited, &self->mask_before);
+    if (pipe2(self->idle, O_CLOEXEC) != 0)
+        self->idle[0] = self->idle[1] = -1;
+    post_witness(self);
+}
+
+static bool asks_to_end(int number)
+{
+    return number == SIGINT || number == SIGTERM || number == SIGHUP || number == SIGQUIT;
+}
+
+static void end_watch(watch *self, ul_child *child)
+{
+    if (self->witness && !kill(self->witness, SIGKILL))
+        waitpid(self->witness, NULL, 0);
+    for (size_t i = 0; i < 2 && self->idle[i] >= 0; i++)
+        close(self->idle[i]);
+    for (int late; (late = sigtimedwait(&self->awaited, NULL, &(struct timespec){0})) > 0;)
+        child->interrupted |= asks_to_end(late);
+    sigprocmask(SIG_SETMASK, &self->mask_before, NULL);
+}
+
+/* Sets child->error if the command cannot be started. */
+static void start(const watch *self, char *const *command, char *const *variables, ul_child *child)
+{
+    int report[2];
+    if (pipe2(report, O_CLOEXEC) != 0) {
+        child->error = errno;
+        return;
+    }
+    pid_t parent = getpid();
+    if (!(child->id = fork())) {
+        die_with(parent);
+        if (child->errors)
+            dup2(child->errors, STDERR_FILENO);
+        if (child->output)
+            dup2(child->output, STDOUT_FILENO);
+        sigaction(SIGCHLD, &self->sigchld_before, NULL);
+        sigprocmask(SIG_SETMASK, &self->mask_before, NULL);
+        execvpe(command[0], command, variables);
+        _exit(write(report[1], &errno, sizeof errno) > 0 ? 1 : 2);
+    }
+    child->error = child->id < 0 ? errno : 0;
+    close(report[1]);
+    if (child->id > 0 && read(report[0], &child->error, sizeof child->error) > 0)
+        waitpid(child->id, NULL, 0);
+    close(report[0]);
+}
+
+ul_status ul_child_run(char *const *command, const ul_environment *environment, ul_child *child)
+{
+    watch self;
+    begin_watch(&self);
+    start(&self, command, environment->entries.items, child);
+    while (!child->error && !waitpid(child->id, &child->status, WNOHANG)) {
+        siginfo_t info;
+        int number = sigwaitinfo(&self.awaited, &info);
+        child->interrupted |= asks_to_end(number);
+        if (number > 0 && number != SIGCHLD)
+            pass_on(&self, &info, child->id);
+    }
+    end_watch(&self, child);
+    return child->error
+               ? ul_fail(UL_ERR_IO, "cannot run '%s': %s", command[0], strerror(child->error))
+               : UL_OK;
+}

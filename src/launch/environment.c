@@ -1,0 +1,73 @@
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "launch/launch.h"
+
+void ul_environment_set(ul_environment *self, const char *format, ...)
+{
+    char *entry;
+    va_list arguments;
+    va_start(arguments, format);
+    bool made = vasprintf(&entry, format, arguments) >= 0;
+    va_end(arguments);
+    if (made && UL_PUSH(self->entries, entry) == UL_OK)
+        return;
+    free(made ? entry : NULL);
+    self->failed = true;
+}
+
+void ul_environment_extend(ul_environment *self, const char *name, const char *entry, bool first)
+{
+    const char *list = getenv(name);
+    if (list && *list)
+        ul_environment_set(self, "%s=%s:%s", name, first ? entry : list, first ? list : entry);
+    else
+        ul_environment_set(self, "%s=%s", name, entry);
+}
+
+static bool is_inherited(const ul_environment *self, size_t own_count, const char *const *dropped,
+                         const char *entry)
+{
+    size_t length = strcspn(entry, "=") + 1;
+    for (size_t i = 0; i < own_count; i++)
+        if (!strncmp(entry, self->entries.items[i], length))
+            return false;
+    while (*dropped && strncmp(entry, *dropped, strlen(*dropped)) != 0)
+        dropped++;
+    return !*dropped;
+}
+
+ul_status ul_environment_finish(ul_environment *self, const char *const *dropped)
+{
+    size_t own_count = self->entries.count;
+    for (char **entry = environ; *entry; entry++)
+        if (is_inherited(self, own_count, dropped, *entry))
+            ul_environment_set(self, "%s", *entry);
+    return self->failed || UL_PUSH(self->entries, NULL) != UL_OK ? ul_fail_host_memory() : UL_OK;
+}
+
+void ul_environment_clear(ul_environment *self)
+{
+    for (size_t i = 0; i < self->entries.count; i++)
+        free(self->entries.items[i]);
+    free(self->entries.items);
+    *self = (ul_environment){0};
+}
+
+char ul_isolating_option(char *const *command)
+{
+    const char *slash = strrchr(command[0], '/');
+    if (strncmp(slash ? slash + 1 : command[0], "python", 6) != 0)
+        return 0;
+    for (char *const *word = command + 1; *word && **word == '-'; word++) {
+        char letter = (*word)[1 + strcspn(*word + 1, "EIScmWX-")];
+        if (letter && strchr("EIS", letter))
+            return letter;
+        if (letter == 'c' || letter == 'm')
+            break;
+        word += (letter == 'W' || letter == 'X') && !strchr(*word, letter)[1] && word[1];
+    }
+    return 0;
+}
