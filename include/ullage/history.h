@@ -27,7 +27,8 @@ typedef struct ul_block_info {
 
     uint64_t address, size, requested;
     bool allocated;
-    bool pending; /* Freed, but another stream may still use it. */
+    bool pending;   /* Freed, but another stream may still use it. */
+    uint32_t stack; /* Where it was allocated, if that was recorded; else 0. */
 } ul_block_info;
 
 /* Calls `visit` for every block, free ones too, as they were at one instant, in address order.
@@ -35,6 +36,44 @@ typedef struct ul_block_info {
 UL_API ul_status ul_visit_blocks(ul_allocator *allocator,
                                  void (*visit)(const ul_block_info *block, void *argument),
                                  void *argument);
+
+typedef struct ul_history_event {
+    const char *action; /* As in a snapshot: "alloc", "free_requested", "segment_map", "oom". */
+    uint64_t address;   /* For "oom", the bytes that the device had free. */
+    uint64_t size;      /* For a block, as requested. */
+    int64_t time_us;    /* Since 1970. */
+    unsigned stream;
+    uint32_t stack; /* Of the request that led to it, or 0. */
+} ul_history_event;
+
+/* The same for the history's events, oldest first. */
+UL_API ul_status ul_visit_history(ul_allocator *allocator,
+                                  void (*visit)(const ul_history_event *event, void *argument),
+                                  void *argument);
+
+/* Notes in every history that a training step has ended. Thread-safe. */
+UL_API void ul_mark_step(void);
+
+/* ---- Stacks. Each is a number that holds for the life of the process, and 0 is the empty one.
+ * All of these are thread-safe. ---- */
+
+#define UL_MAX_STACKS (1 << 20)
+
+typedef struct ul_stack_frame {
+    const char *file, *function;
+    int line;
+} ul_stack_frame;
+
+/* The stack that is `caller` and one frame more; or `caller`, if there is no room for it. */
+UL_API uint32_t ul_stack_push(uint32_t caller, const ul_stack_frame *frame);
+
+/* Takes the innermost frame off *stack; false if it is empty. The texts last for ever. */
+UL_API bool ul_stack_pop(uint32_t *stack, ul_stack_frame *out);
+
+/* Gives the calling thread's stack. An allocator that is recorded calls it for each request, on the
+ * requesting thread, before it takes any lock. The Python package sets one; NULL sets none. */
+typedef uint32_t ul_stack_source(void);
+UL_API void ul_set_stack_source(ul_stack_source *source);
 
 #ifdef __cplusplus
 }

@@ -57,6 +57,10 @@ bool interpreter_enter(PyGILState_STATE *state);
 void interpreter_leave(PyGILState_STATE state);
 bool interpreter_is_ending(void);
 
+/* The same without the GIL: they only keep the interpreter from ending. */
+bool interpreter_hold(void);
+void interpreter_let_go(void);
+
 /* ---- checker.c ---- */
 
 /* These go around a call that may make a stream mistake: the first tells the checker the caller's
@@ -74,8 +78,9 @@ bool mistakes_deliver(bool result);
     }
 
 extern PyMethodDef attention_functions[], checker_functions[], counter_functions[],
-    device_functions[], dlpack_functions[], later_functions[], memory_functions[],
-    numpy_functions[], plan_functions[], size_functions[], stream_functions[];
+    device_functions[], dlpack_functions[], history_functions[], stack_functions[],
+    later_functions[], memory_functions[], numpy_functions[], plan_functions[], size_functions[],
+    stream_functions[];
 
 static inline PyObject *none_if(bool succeeded)
 {

@@ -1,4 +1,4 @@
-/* Counters, regions and histories. */
+/* Counters and regions. */
 #include "binding.h"
 
 /* ---- usage(scope, device, field): the one function that is called often enough to matter ---- */
@@ -149,69 +149,6 @@ FUNCTION(region_read)
                : NULL;
 }
 
-typedef struct block_list {
-    ul_block_info *items;
-    size_t count, capacity;
-    bool incomplete;
-} block_list;
-
-/* It may run without the GIL. */
-static void collect(const ul_block_info *block, void *argument)
-{
-    block_list *list = argument;
-    if (list->count == list->capacity) {
-        ul_block_info *grown = reallocarray(list->items, 2 * list->count + 1, sizeof *grown);
-        list->incomplete |= !grown;
-        if (!grown)
-            return;
-        list->items = grown;
-        list->capacity = 2 * list->count + 1;
-    }
-    list->items[list->count++] = *block;
-}
-
-static PyObject *block_tuple(const ul_block_info *block)
-{
-    typedef unsigned long long number;
-    return Py_BuildValue(
-        "(KKKIii)KKKii", (number)block->segment_address, (number)block->segment_size,
-        (number)block->pool, block->stream, block->large, block->expandable, (number)block->address,
-        (number)block->size, (number)block->requested, block->allocated, block->pending);
-}
-
-FUNCTION(blocks)
-{
-    ul_allocator *allocator;
-    block_list list = {0};
-    if (!PyArg_ParseTuple(arguments, POINTER, INTO(allocator)) ||
-        !CALL(ul_visit_blocks(allocator, collect, &list)))
-        return NULL;
-    PyObject *result = list.incomplete ? PyErr_NoMemory() : PyList_New((Py_ssize_t)list.count);
-    for (size_t i = 0; result && i < list.count; i++) {
-        PyObject *block = block_tuple(&list.items[i]);
-        if (!block || PyList_SetItem(result, (Py_ssize_t)i, block))
-            Py_CLEAR(result);
-    }
-    free(list.items);
-    return result;
-}
-
-FUNCTION(record_history)
-{
-    ul_allocator *allocator;
-    Py_ssize_t max_events;
-    return none_if(PyArg_ParseTuple(arguments, POINTER "n", INTO(allocator), &max_events) &&
-                   CALL(ul_record_history(allocator, (size_t)max_events)));
-}
-
-FUNCTION(dump_snapshot)
-{
-    ul_allocator *allocator;
-    const char *path;
-    return none_if(PyArg_ParseTuple(arguments, POINTER "y", INTO(allocator), &path) &&
-                   CALL(ul_dump_snapshot(allocator, path)));
-}
-
 PyMethodDef counter_functions[] = {
     {"usage", (PyCFunction)(void (*)(void))usage, METH_FASTCALL, NULL},
     ENTRY(shared_allocator_at),
@@ -223,7 +160,4 @@ PyMethodDef counter_functions[] = {
     ENTRY(reset_accumulated),
     ENTRY(region_begin),
     ENTRY(region_read),
-    ENTRY(blocks),
-    ENTRY(record_history),
-    ENTRY(dump_snapshot),
     {0}};

@@ -56,21 +56,32 @@ void later_add(handle_end *end, void *pointer, void *owner)
     at_the_door--;
 }
 
-bool interpreter_enter(PyGILState_STATE *state)
+bool interpreter_hold(void)
 {
     at_the_door++;
     bool open = !ending;
+    if (!open)
+        at_the_door--;
+    return open;
+}
+
+void interpreter_let_go(void)
+{
+    at_the_door--;
+}
+
+bool interpreter_enter(PyGILState_STATE *state)
+{
+    bool open = interpreter_hold();
     if (open)
         *state = PyGILState_Ensure();
-    else
-        at_the_door--;
     return open;
 }
 
 void interpreter_leave(PyGILState_STATE state)
 {
     PyGILState_Release(state);
-    at_the_door--;
+    interpreter_let_go();
 }
 
 bool interpreter_is_ending(void)

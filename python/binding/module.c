@@ -5,9 +5,10 @@ PyMODINIT_FUNC PyInit__core(void)
 {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "ullage._core", NULL, -1};
     PyMethodDef *tables[] = {attention_functions, checker_functions, counter_functions,
-                             device_functions,    dlpack_functions,  later_functions,
-                             memory_functions,    numpy_functions,   plan_functions,
-                             size_functions,      stream_functions};
+                             device_functions,    dlpack_functions,  history_functions,
+                             stack_functions,     later_functions,   memory_functions,
+                             numpy_functions,     plan_functions,    size_functions,
+                             stream_functions};
     PyObject *module = PyModule_Create(&definition);
     bool ready = module && calls_start(module) && handles_start(module) &&
                  !PyModule_AddStringConstant(module, "version", ul_version());

@@ -15,7 +15,7 @@ from ullage._devices import Device, DeviceLike, resolve, resolve_as_paddle
 from ullage._dtypes import DTypeLike, as_dtype
 from ullage._layout import ShapeLike, as_shape
 from ullage._regions import Region
-from ullage._snapshots import segments_of
+from ullage._snapshots import record, segments_of
 from ullage._streams import DeviceBlock, Event, ExternalStream, Stream, checked
 
 if TYPE_CHECKING:
@@ -202,7 +202,7 @@ def record_memory_history(
         raise ValueError(f"max_entries must be from 1 to 2**63 - 1, not {max_entries}")
     if not isinstance(enabled, bool) and enabled not in (None, "all"):
         raise ValueError(f"enabled must be True, False, 'all' or None, not {enabled!r:.80}")
-    _core.record_history(resolve(device, _kind)._allocator(), max_entries if enabled else 0)
+    record(resolve(device, _kind)._allocator(), max_entries if enabled else 0)
 
 
 def dump_snapshot(

@@ -1,22 +1,59 @@
-"""An allocator's blocks, in the form of torch.cuda.memory_snapshot()."""
+"""An allocator's blocks and history, in the forms of PyTorch's snapshots."""
 
 from __future__ import annotations
 
+from functools import cache
 from itertools import groupby
 from typing import Any
 
-from ullage import _core
+from ullage import _core, _steps
 from ullage._devices import Device
 
 
-def _block(address: int, size: int, requested: int, allocated: int, pending: int) -> dict[str, Any]:
+def record(allocator: int, max_entries: int) -> None:
+    """Starts a new history, with Python's stacks and the optimiser's steps; 0 drops it."""
+    if max_entries:
+        _core.use_python_stacks()
+        _steps.watch()
+    _core.record_history(allocator, max_entries)
+
+
+def frames_of(stack: int) -> list[dict[str, Any]]:
+    """Innermost first."""
+    frames = []
+    while stack:
+        stack, file, function, line = _core.stack_pop(stack)
+        filename, name = (text.decode(errors="replace") for text in (file, function))
+        frames.append({"filename": filename, "line": line, "name": name})
+    return frames
+
+
+def events_of(allocator: int) -> list[dict[str, Any]]:
+    """As one of a snapshot's `device_traces`. Events with one stack share its list."""
+    frames = cache(frames_of)
+    return [
+        {
+            "action": action,
+            "device_free" if action == "oom" else "addr": address,
+            "size": size,
+            "stream": stream,
+            "time_us": time_us,
+            "frames": frames(stack),
+        }
+        for action, address, size, time_us, stream, stack in _core.history(allocator)
+    ]
+
+
+def _block(
+    address: int, size: int, requested: int, allocated: int, pending: int, stack: int
+) -> dict[str, Any]:
     state = "active_allocated" if allocated else "active_pending_free" if pending else "inactive"
     return {
         "address": address,
         "size": size,
         "requested_size": requested,
         "state": state,
-        "frames": [],
+        "frames": frames_of(stack),
     }
 
 

@@ -213,7 +213,7 @@ void ul_allocator_destroy(ul_allocator *allocator)
     if (!allocator || allocator->shared || allocator->abandoned)
         return;
     ul_fork_unwatch(&allocator->guard);
-    allocator->history.limit = 0;
+    ul_history_clear(&allocator->history);
     ul_pending_clear(allocator);
     for (size_t i = 0; i < allocator->heaps.count; i++)
         destroy_heap(allocator->heaps.items[i]);
@@ -229,7 +229,6 @@ void ul_allocator_destroy(ul_allocator *allocator)
     pthread_mutex_destroy(&allocator->mutex);
     free(allocator->heaps.items);
     free(allocator->loose_pages.items);
-    free(allocator->history.records.items);
     free(allocator->policy_state);
     free(allocator);
 }
@@ -269,8 +268,11 @@ ul_status ul_empty_cache(ul_allocator *allocator)
 {
     if (!allocator)
         return ul_fail_null();
+    uint32_t stack = ul_history_stack(&allocator->history);
     UL_TRY(ul_allocator_enter(allocator));
+    allocator->history.stack = stack;
     ul_status status = ul_allocator_flush(allocator);
+    allocator->history.stack = 0;
     ul_unlock_all(allocator);
     return status;
 }

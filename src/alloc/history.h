@@ -1,24 +1,63 @@
-/* The ring of an allocator's latest events. Used only while every lane is locked. */
+/* Where an allocator's events go: to a ring of the latest, and to the process's recording. Used
+ * only while every lane is locked, unless it says otherwise. */
 #ifndef UL_ALLOC_HISTORY_H
 #define UL_ALLOC_HISTORY_H
 
-#include "alloc/snapshot.h"
+#include <stdatomic.h>
+
+#include "alloc/stacks.h"
+#include "base/map.h"
+
+/* `block_size` is 0 unless the event is a block's. */
+typedef void ul_history_tap(const ul_record *record, const ul_heap *heap, uint64_t block_size);
 
 typedef struct ul_history {
-    size_t limit;  /* 0 while recording is off. */
-    size_t oldest; /* Where the next event goes, once the ring is full. */
+    size_t active;            /* Not 0 while there is a ring or a tap. */
+    atomic_bool wants_stacks; /* The same, for those who hold no lock. */
+    uint32_t stack;           /* Of the request in hand, or 0. */
+    ul_map stack_of_block;    /* By address. */
     int64_t latest_us;
+
+    ul_history_tap *tap;
+    uint32_t tap_number; /* The tap's own name for the allocator. */
+
+    size_t limit;  /* 0 while there is no ring. */
+    size_t oldest; /* Where the next event goes, once the ring is full. */
     UL_ARRAY(ul_record) records;
 } ul_history;
 
-/* Does nothing while recording is off. If host memory runs out, the ring stays at its size. */
+/* The calling thread's stack, if the history wants it. No lock may be held. */
+static inline uint32_t ul_history_stack(const ul_history *history)
+{
+    return atomic_load_explicit(&history->wants_stacks, memory_order_relaxed) ? ul_stack_here() : 0;
+}
+
+/* Each does nothing unless it is active. If host memory runs out, the ring stays at its size. */
 void ul_history_add(ul_history *history, ul_action action, const ul_heap *heap, uint64_t address,
                     uint64_t size);
+void ul_history_add_block(ul_history *history, ul_action action, const ul_block *block);
 
-/* Oldest first. */
-static inline const ul_record *ul_history_at(const ul_history *history, size_t index)
-{
-    return &history->records.items[(history->oldest + index) % history->records.count];
-}
+/* NULL removes it. */
+void ul_history_set_tap(ul_history *history, ul_history_tap *tap, uint32_t number);
+void ul_history_clear(ul_history *history);
+
+/* Copies the ring, oldest first, to the end of the device's records. */
+ul_status ul_history_copy(const ul_history *history, ul_device_snapshot *out);
+
+/* Microseconds since 1970. */
+int64_t ul_history_now(void);
+
+/* ---- steps.c, which needs no allocator's lock ---- */
+
+/* The latest steps' ends, from that time on. */
+ul_status ul_steps_copy(int64_t since_us, ul_snapshot *out);
+
+/* `watcher` hears of each step from now on. */
+void ul_steps_watch(void (*watcher)(int64_t time_us));
+
+/* ---- shared.c ---- */
+
+/* `watcher` hears of each shared allocator that is made from now on, with no lock held. */
+void ul_shared_watch(void (*watcher)(ul_allocator *allocator));
 
 #endif

@@ -65,8 +65,7 @@ UL_INLINE int64_t become_idle(ul_allocator *allocator, ul_heap *heap, ul_block *
 
 static void record(ul_allocator *allocator, ul_action action, const ul_block *block)
 {
-    ul_history_add(&allocator->history, action, block->segment->heap, block->address,
-                   block->requested);
+    ul_history_add_block(&allocator->history, action, block);
 }
 
 void ul_block_commit(ul_allocator *allocator, ul_block *block, uint64_t requested)
@@ -133,7 +132,9 @@ static ul_status try_alloc(ul_allocator *allocator, uint64_t size, ul_stream *st
                            ul_pool *pool, bool has_waited)
 {
     ul_block *block = NULL;
+    uint32_t stack = ul_history_stack(&allocator->history);
     UL_TRY(ul_allocator_enter(allocator));
+    allocator->history.stack = stack;
     allocator->has_waited = has_waited;
     ul_status status = find_block(allocator, pool, stream, size, &block);
     if (status == UL_OK) {
@@ -145,6 +146,7 @@ static ul_status try_alloc(ul_allocator *allocator, uint64_t size, ul_stream *st
         if (allocator->pinned)
             status = ul_pending_claim(allocator, block, stream);
     }
+    allocator->history.stack = 0;
     ul_unlock_all(allocator);
     return status;
 }
@@ -187,7 +189,7 @@ UL_INLINE ul_status alloc(ul_allocator *allocator, uint64_t size, ul_stream *str
     ul_lane *lane = heap->lane;
     ul_lane_lock(allocator, lane);
     ul_block *block = NULL;
-    if (!UL_UNLIKELY(allocator->pending.count | allocator->history.limit | lane->unsettled |
+    if (!UL_UNLIKELY(allocator->pending.count | allocator->history.active | lane->unsettled |
                      allocator->always_locks_all | ul_is_checking())) {
         uint64_t rounded = allocator->rounds_by_division
                                ? ul_rounded_size(&allocator->settings, size)
@@ -275,7 +277,7 @@ UL_INLINE bool free_in_lane(ul_allocator *allocator, ul_lane *lane, const void *
     ul_block **link = ul_table_find(&lane->table, (uintptr_t)pointer);
     ul_block *block = *link;
     if (UL_UNLIKELY(!block ||
-                    (allocator->history.limit | lane->unsettled | block->shared | block->oversize |
+                    (allocator->history.active | lane->unsettled | block->shared | block->oversize |
                      ul_is_checking()) ||
                     (stream && stream != block->segment->heap->stream))) {
         ul_lane_unlock(lane);
@@ -295,8 +297,11 @@ UL_NOINLINE static ul_status free_elsewhere(ul_allocator *allocator, const void 
     for (size_t i = 1; !stream && i < allocator->lane_count; i++)
         if (free_in_lane(allocator, allocator->lanes[i], pointer, NULL))
             return UL_OK;
+    uint32_t stack = ul_history_stack(&allocator->history);
     ul_lock_all(allocator);
+    allocator->history.stack = stack;
     ul_status status = free_block(allocator, pointer, stream);
+    allocator->history.stack = 0;
     ul_unlock_all(allocator);
     return status;
 }

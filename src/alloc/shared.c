@@ -1,6 +1,13 @@
 /* The allocators that a whole process shares, made when they are first asked for. */
 #include "alloc/allocator.h"
 
+static void (*_Atomic shared_watcher)(ul_allocator *allocator);
+
+void ul_shared_watch(void (*watcher)(ul_allocator *))
+{
+    shared_watcher = watcher;
+}
+
 static ul_status start_from_environment(ul_device *device, ul_allocator **out)
 {
     const char *name = secure_getenv("ULLAGE_POLICY");
@@ -30,6 +37,9 @@ static ul_status share(ul_device *device, bool pinned, ul_allocator **out)
         ul_allocator_destroy(made);
     }
     *out = device->allocators[pinned];
+    void (*watcher)(ul_allocator *) = shared_watcher;
+    if (watcher)
+        watcher(*out);
     return UL_OK;
 }
 

@@ -70,6 +70,11 @@ static ul_status gather_live_blocks(const ul_allocator *allocator, block_views *
         }
     }
     ul_map_clear(&seen);
+    for (size_t i = 0; i < live->count; i++) {
+        ul_block_view *view = &live->items[i];
+        const uint64_t *stack = ul_map_find(&allocator->history.stack_of_block, view->address);
+        view->stack = stack ? (uint32_t)*stack : 0;
+    }
     UL_SORT(*live, ul_block_view_compare);
     return status;
 }
@@ -173,7 +178,7 @@ ul_status ul_visit_blocks(ul_allocator *allocator, void (*visit)(const ul_block_
             visit(&(ul_block_info){at->address, at->size, at->pool[1], at->stream, at->large,
                                    at->expandable, block->address, block->size, block->requested,
                                    block->state == UL_BLOCK_ALLOCATED,
-                                   block->state == UL_BLOCK_PENDING},
+                                   block->state == UL_BLOCK_PENDING, block->stack},
                   argument);
         }
     }
@@ -190,9 +195,8 @@ static ul_status copy_state(ul_allocator *allocator, ul_snapshot *out)
     UL_TRY(UL_PUSH(out->devices, (ul_device_snapshot){0}));
     ul_device_snapshot *device = &out->devices.items[0];
     UL_TRY(ul_memory_map_take(allocator, &device->map));
-    for (size_t i = 0; i < allocator->history.records.count; i++)
-        UL_TRY(UL_PUSH(device->records, *ul_history_at(&allocator->history, i)));
-    return UL_OK;
+    UL_TRY(ul_history_copy(&allocator->history, device));
+    return device->records.count ? ul_steps_copy(device->records.items->time_us, out) : UL_OK;
 }
 
 ul_status ul_snapshot_take(ul_allocator *allocator, ul_snapshot *out)
@@ -201,6 +205,10 @@ ul_status ul_snapshot_take(ul_allocator *allocator, ul_snapshot *out)
     UL_TRY(ul_allocator_enter(allocator));
     ul_status status = copy_state(allocator, out);
     ul_unlock_all(allocator);
+    if (status == UL_OK) {
+        status = ul_snapshot_copy_stacks(out, ul_stacks_lock());
+        ul_stacks_unlock();
+    }
     if (status != UL_OK)
         ul_snapshot_clear(out);
     return status;

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/map.h"
 #include "base/wait.h"
 #include "formats/pickle_opcodes.h"
 #include "formats/snapshot_words.h"
@@ -13,6 +14,8 @@ typedef struct writer {
     FILE *file;
     const ul_snapshot *snapshot;
     bool stored[UL_WORD_COUNT]; /* Word i is memo entry i. */
+    ul_map memo;                /* For stacks, frames and their texts, which follow the words. */
+    bool failed;
 } writer;
 
 static void put_op(writer *out, int opcode)
@@ -87,6 +90,66 @@ static void put_list(writer *out, const void *items, size_t item_size, size_t co
     }
 }
 
+/* ---- Stacks. Each list, frame and text is written once, and then recalled. ---- */
+
+enum { MEMO_STACK, MEMO_FRAME, MEMO_TEXT, MEMO_KINDS };
+
+static bool recall(writer *out, unsigned kind, uint64_t key)
+{
+    const uint64_t *entry = ul_map_find(&out->memo, key * MEMO_KINDS + kind);
+    if (entry) {
+        put_op(out, PICKLE_LONG_BINGET);
+        put_little_endian(out, *entry, 4);
+    }
+    return entry;
+}
+
+static void remember(writer *out, unsigned kind, uint64_t key)
+{
+    uint64_t entry = UL_WORD_COUNT + out->memo.count;
+    out->failed |= ul_map_put(&out->memo, key * MEMO_KINDS + kind, entry) != UL_OK;
+    put_op(out, PICKLE_LONG_BINPUT);
+    put_little_endian(out, entry, 4);
+}
+
+static void put_name_field(writer *out, ul_word key, size_t offset)
+{
+    put_word(out, key);
+    if (recall(out, MEMO_TEXT, offset))
+        return;
+    put_text(out, out->snapshot->text.items + offset);
+    remember(out, MEMO_TEXT, offset);
+}
+
+static void put_frame(writer *out, const void *item)
+{
+    const ul_frame *frame = item;
+    uint64_t key = ul_hash_bytes(frame, sizeof *frame) / MEMO_KINDS;
+    if (recall(out, MEMO_FRAME, key))
+        return;
+    begin_dict(out);
+    put_name_field(out, UL_WORD_name, frame->name);
+    put_name_field(out, UL_WORD_filename, frame->file);
+    put_number_field(out, UL_WORD_line, (uint64_t)frame->line);
+    put_op(out, PICKLE_SETITEMS);
+    remember(out, MEMO_FRAME, key);
+}
+
+static void put_frames_field(writer *out, uint32_t number)
+{
+    put_word(out, UL_WORD_frames);
+    if (!number) {
+        put_op(out, PICKLE_EMPTY_LIST);
+    } else if (!recall(out, MEMO_STACK, number)) {
+        const ul_stack *stack = &out->snapshot->stacks.items[number - 1];
+        put_list(out, out->snapshot->frames.items + stack->first_frame, sizeof(ul_frame),
+                 stack->frame_count, put_frame);
+        remember(out, MEMO_STACK, number);
+    }
+}
+
+/* ---- The rest ---- */
+
 static void put_block(writer *out, const void *item)
 {
     static const ul_word STATES[] = {UL_WORD_inactive, UL_WORD_active_allocated,
@@ -97,7 +160,7 @@ static void put_block(writer *out, const void *item)
     put_number_field(out, UL_WORD_size, block->size);
     put_number_field(out, UL_WORD_requested_size, block->requested);
     put_word_field(out, UL_WORD_state, STATES[block->state]);
-    put_op_field(out, UL_WORD_frames, PICKLE_EMPTY_LIST);
+    put_frames_field(out, block->stack);
     put_op(out, PICKLE_SETITEMS);
 }
 
@@ -141,7 +204,18 @@ static void put_event(writer *out, const void *item)
     put_number_field(out, UL_WORD_size, record->size);
     put_number_field(out, UL_WORD_stream, record->stream);
     put_number_field(out, UL_WORD_time_us, (uint64_t)record->time_us);
-    put_op_field(out, UL_WORD_frames, PICKLE_EMPTY_LIST);
+    put_frames_field(out, record->stack);
+    put_op(out, PICKLE_SETITEMS);
+}
+
+static void put_step(writer *out, const void *time_us)
+{
+    begin_dict(out);
+    put_word(out, UL_WORD_name);
+    put_text(out, "Optimizer.step#ullage");
+    put_word_field(out, UL_WORD_stage, UL_WORD_END);
+    put_number_field(out, UL_WORD_device, 0);
+    put_number_field(out, UL_WORD_time_us, *(const uint64_t *)time_us);
     put_op(out, PICKLE_SETITEMS);
 }
 
@@ -185,10 +259,13 @@ static ul_status write_snapshot(const void *content, FILE *file)
     put_op(&out, PICKLE_APPEND);
     put_word(&out, UL_WORD_allocator_settings);
     put_settings(&out, &snapshot->settings);
-    put_op_field(&out, UL_WORD_external_annotations, PICKLE_EMPTY_LIST);
+    put_word(&out, UL_WORD_external_annotations);
+    put_list(&out, snapshot->step_ends_us.items, sizeof(int64_t), snapshot->step_ends_us.count,
+             put_step);
     put_op(&out, PICKLE_SETITEMS);
     put_op(&out, PICKLE_STOP);
-    return UL_OK;
+    ul_map_clear(&out.memo);
+    return out.failed ? ul_fail_host_memory() : UL_OK;
 }
 
 ul_status ul_dump_snapshot(ul_allocator *allocator, const char *path)

@@ -21,7 +21,7 @@ static void add_note(void *context, const char *note)
 
 ul_status ul_dry_save_html(const ul_dry_result *result, const char *path)
 {
-    ul_dry_path history = ul_dry_history_path(result, result->process);
+    ul_path history = ul_dry_history_path(result, result->process);
     uint64_t usable = ul_excess(result->options.capacity, result->device->outside);
     ul_explain_options options = {result->device->index, ul_max(usable, UL_PAGE_SIZE)};
     ul_dry_sentence headline = ul_dry_headline(result);

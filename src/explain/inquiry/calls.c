@@ -35,6 +35,8 @@ static ul_status look_up(reader *self, const ul_frame *frame, function *out)
     out->hash = ul_scramble(ul_hash_bytes(file, strlen(file))) + ul_hash_bytes(name, strlen(name));
     out->owner = ul_owner_of(file, name);
     out->signs = ul_signs_of(file, name, out->owner != UL_OWNER_NATIVE);
+    if (strstr(file, "/ullage/_")) /* Every one of ullage's arrays comes from a constructor. */
+        out->signs &= ~(uint32_t)UL_SIGN_CONSTRUCTOR;
     UL_TRY(ul_map_put(&self->function_of, key, self->functions.count));
     return UL_PUSH(self->functions, *out);
 }

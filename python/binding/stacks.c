@@ -1,0 +1,330 @@
+/* The calling thread's Python stack, for histories.
+ *
+ * Frameworks allocate without the GIL, and taking it would cost a switch interval beside a busy
+ * thread. But a thread's own frames stand still while it is in C, and keep their code alive, so
+ * they are read in place. That needs the interpreter's layout, which is checked against what the
+ * public API says. A Python that is not in the table, or fails the check, takes the GIL. */
+#include "binding.h"
+
+#include <dlfcn.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+#define MOST_FRAMES 256
+#define LONGEST_NAME 1024
+#define NONE (-1)
+
+/* ---- Offsets in CPython's structs, on 64-bit machines ---- */
+
+typedef struct layout {
+    const char *version;
+    int top;         /* PyThreadState: frame, cframe or current_frame. */
+    int in_cframe;   /* _PyCFrame: current_frame. */
+    int back, code;  /* The frame: its caller, and its code. */
+    int instruction; /* The frame: an int that counts instructions, or else a pointer to one, */
+    int bytecode;    /* in which case they begin here in the code. */
+    int owner;       /* The frame: from 3 up, it is the interpreter's own. */
+    int file, name;  /* PyCodeObject. */
+} layout;
+
+static const layout LAYOUTS[] = {
+    {"3.10.", 24, NONE, 24, 32, 96, NONE, NONE, 104, 112},
+    {"3.11.", 56, 8, 48, 32, 56, 184, NONE, 112, 120},
+    {"3.12.", 56, 0, 8, 0, 56, 192, 70, 112, 120},
+    {"3.13.", 72, NONE, 8, 0, 56, 200, 70, 112, 120},
+    {"3.14.", 72, NONE, 8, 0, 56, 208, 74, 112, 120},
+};
+
+#define TP_DEALLOC 48
+
+static const layout *known;
+static PyTypeObject *code_type;
+static int (*line_at)(PyObject *code, int offset); /* PyCode_Addr2Line(), which only reads. */
+
+static void *pointer_in(const void *object, int offset)
+{
+    void *pointer;
+    memcpy(&pointer, (const char *)object + offset, sizeof pointer);
+    return pointer;
+}
+
+/* From 3.14 the lowest bit is a tag. */
+static PyObject *code_of(const char *frame)
+{
+    char *tagged = pointer_in(frame, known->code);
+    return (PyObject *)(tagged - ((uintptr_t)tagged & 1));
+}
+
+static int offset_of(const char *frame, const PyObject *code)
+{
+    int count;
+    if (known->bytecode != NONE)
+        return (int)((intptr_t)pointer_in(frame, known->instruction) - (intptr_t)code -
+                     known->bytecode);
+    memcpy(&count, frame + known->instruction, sizeof count);
+    return 2 * count;
+}
+
+static bool is_shim(const char *frame)
+{
+    return known->owner != NONE && frame[known->owner] >= 3;
+}
+
+/* ---- Code dies, and other code gets its address. Each death changes a count. ---- */
+
+static _Atomic uint32_t deaths[4096];
+static destructor destroy_code;
+
+static uint64_t mix(uint64_t value)
+{
+    value = (value ^ value >> 32) * 0x9E3779B97F4A7C15U;
+    return value ^ value >> 29;
+}
+
+static _Atomic uint32_t *deaths_at(const PyObject *code)
+{
+    return &deaths[(uintptr_t)code / 64 % (sizeof deaths / sizeof *deaths)];
+}
+
+static void count_death(PyObject *code)
+{
+    ++*deaths_at(code);
+    destroy_code(code);
+}
+
+/* ---- Names ---- */
+
+/* These two calls only read. A name that is too long keeps its end. */
+static void encode(PyObject *text, char out[LONGEST_NAME])
+{
+    char *at = out + LONGEST_NAME;
+    *--at = '\0';
+    for (Py_ssize_t i = PyUnicode_GetLength(text); i-- > 0 && at - out >= 4;) {
+        Py_UCS4 point = PyUnicode_ReadChar(text, i), room = 0x3F;
+        if (point >= 0xD800 && point <= 0xDFFF) /* It stands for a stray byte in a file's name. */
+            point = 0xFFFD;
+        if (point < 0x80) {
+            *--at = (char)point;
+            continue;
+        }
+        for (; point > room; point >>= 6, room >>= 1)
+            *--at = (char)(0x80 | (point & 0x3F));
+        *--at = (char)(~room << 1 | point);
+    }
+    memmove(out, at, (size_t)(out + LONGEST_NAME - at));
+}
+
+static uint32_t push(uint32_t caller, PyObject *file, PyObject *name, int line)
+{
+    char texts[2][LONGEST_NAME];
+    if (file == name) /* The frame that 3.13 puts under an __init__(). */
+        return caller;
+    encode(file, texts[0]);
+    encode(name, texts[1]);
+    return ul_stack_push(caller, &(ul_stack_frame){texts[0], texts[1], line});
+}
+
+/* ---- Reading in place ---- */
+
+/* A stack by the hash of its places. An entry has the stack in the bits that chose the entry and
+ * a few more, and the rest of the hash above them. */
+static _Atomic uint64_t cache[1 << 15];
+#define STACK_BITS (2 * (uint64_t)UL_MAX_STACKS - 1)
+
+static _Atomic uint64_t *entry_for(uint64_t hash)
+{
+    return &cache[hash % (sizeof cache / sizeof *cache)];
+}
+
+static bool recall(uint64_t hash, uint32_t *stack)
+{
+    uint64_t entry = atomic_load_explicit(entry_for(hash), memory_order_relaxed);
+    bool found = entry && (entry ^ hash) <= STACK_BITS;
+    *stack = found ? (uint32_t)(entry & STACK_BITS) : 0;
+    return found;
+}
+
+typedef struct place {
+    PyObject *code;
+    int offset;
+    uint64_t hash; /* Of this place and those outside it. */
+} place;
+
+/* The places are innermost first. Only those inside a stack that is known are looked up. */
+static uint32_t stack_of(place *places, size_t count)
+{
+    uint64_t hash = 0;
+    for (place *at = places + count; at-- > places;) {
+        uint64_t age = atomic_load_explicit(deaths_at(at->code), memory_order_relaxed);
+        at->hash = hash = mix(mix(hash + (uintptr_t)at->code) + (age << 32 | (uint32_t)at->offset));
+    }
+    uint32_t stack = 0;
+    size_t unknown = 0;
+    while (unknown < count && !recall(places[unknown].hash, &stack))
+        unknown++;
+    for (place *at = places + unknown; at-- > places;) {
+        stack = push(stack, pointer_in(at->code, known->file), pointer_in(at->code, known->name),
+                     line_at(at->code, at->offset));
+        *entry_for(at->hash) = (at->hash & ~STACK_BITS) | stack;
+    }
+    return stack;
+}
+
+static const char *top_frame(const PyThreadState *state)
+{
+    const char *top = pointer_in(state, known->top);
+    return top && known->in_cframe != NONE ? pointer_in(top, known->in_cframe) : top;
+}
+
+static uint32_t read_in_place(void)
+{
+    if (!interpreter_hold())
+        return 0;
+    place places[MOST_FRAMES];
+    size_t count = 0;
+    const PyThreadState *state = PyGILState_GetThisThreadState();
+    for (const char *frame = state ? top_frame(state) : NULL; frame && count < MOST_FRAMES;
+         frame = pointer_in(frame, known->back)) {
+        PyObject *code = is_shim(frame) ? NULL : code_of(frame);
+        if (code && Py_TYPE(code) == code_type)
+            places[count++] = (place){code, offset_of(frame, code)};
+    }
+    uint32_t stack = stack_of(places, count);
+    interpreter_let_go();
+    return stack;
+}
+
+/* ---- Reading with the GIL ---- */
+
+static PyObject *attribute(PyObject *object, const char *name)
+{
+    return object ? PyObject_GetAttrString(object, name) : NULL;
+}
+
+static uint32_t push_frame(uint32_t caller, PyObject *frame)
+{
+    PyObject *code = attribute(frame, "f_code");
+    PyObject *file = attribute(code, "co_filename"), *name = attribute(code, "co_name");
+    if (file && name)
+        caller = push(caller, file, name, PyFrame_GetLineNumber((PyFrameObject *)frame));
+    Py_XDECREF(code);
+    Py_XDECREF(file);
+    Py_XDECREF(name);
+    return caller;
+}
+
+static uint32_t ask_for_frames(void)
+{
+    PyObject *frames[MOST_FRAMES], *frame = Py_XNewRef((PyObject *)PyEval_GetFrame());
+    size_t count = 0;
+    for (; frame && frame != Py_None && count < MOST_FRAMES; frame = attribute(frame, "f_back"))
+        frames[count++] = frame;
+    Py_XDECREF(frame);
+    uint32_t stack = 0;
+    while (count--) {
+        stack = push_frame(stack, frames[count]);
+        Py_DECREF(frames[count]);
+    }
+    return stack;
+}
+
+/* A collection would free tensors, and so come here again. */
+static uint32_t read_with_gil(void)
+{
+    PyGILState_STATE state;
+    if (!PyGILState_GetThisThreadState() || !interpreter_enter(&state))
+        return 0;
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    int collected = PyGC_Disable();
+    uint32_t stack = ask_for_frames();
+    if (collected)
+        PyGC_Enable();
+    PyErr_Restore(type, value, traceback);
+    interpreter_leave(state);
+    return stack;
+}
+
+/* ---- The check ---- */
+
+/* The kernel says so where reading would crash. */
+static bool is_readable(const int probe[2], const void *object, int size)
+{
+    char bytes[256];
+    return write(probe[1], object, (size_t)size) == size &&
+           read(probe[0], bytes, sizeof bytes) == size;
+}
+
+static bool has_attribute_at(PyObject *object, const char *name, int offset)
+{
+    PyObject *value = attribute(object, name);
+    Py_XDECREF(value);
+    return value && value == pointer_in(object, offset);
+}
+
+static bool is_same_frame(const char *raw, PyObject *frame)
+{
+    PyObject *code = attribute(frame, "f_code"), *last = attribute(frame, "f_lasti");
+    bool same = code && last && code == code_of(raw) &&
+                PyLong_AsLong(last) == offset_of(raw, code) &&
+                has_attribute_at(code, "co_filename", known->file) &&
+                has_attribute_at(code, "co_name", known->name);
+    code_type = same ? Py_TYPE(code) : NULL;
+    Py_XDECREF(code);
+    Py_XDECREF(last);
+    return same;
+}
+
+static bool frames_agree(const int probe[2])
+{
+    const PyThreadState *state = PyGILState_GetThisThreadState();
+    if (!state || !is_readable(probe, pointer_in(state, known->top), 16))
+        return false;
+    PyObject *frame = Py_XNewRef((PyObject *)PyEval_GetFrame());
+    const char *raw = top_frame(state);
+    int size = (known->owner != NONE ? known->owner : known->instruction) + 4;
+    for (int i = 0; raw && frame && i < MOST_FRAMES && is_readable(probe, raw, size); i++) {
+        if (!is_shim(raw) && frame != Py_None && is_same_frame(raw, frame)) {
+            PyObject *back = attribute(frame, "f_back");
+            Py_DECREF(frame);
+            frame = back;
+        }
+        raw = pointer_in(raw, known->back);
+    }
+    Py_XDECREF(frame);
+    return !raw && frame == Py_None && code_type;
+}
+
+static bool learn_layout(void)
+{
+    for (size_t i = 0; i < sizeof LAYOUTS / sizeof *LAYOUTS && sizeof(void *) == 8; i++)
+        if (!strncmp(Py_GetVersion(), LAYOUTS[i].version, strlen(LAYOUTS[i].version)))
+            known = &LAYOUTS[i];
+    *(void **)&line_at = dlsym(RTLD_DEFAULT, "PyCode_Addr2Line");
+    int probe[2];
+    if (!known || !line_at || pipe(probe) != 0)
+        return false;
+    bool agree = frames_agree(probe);
+    close(probe[0]);
+    close(probe[1]);
+    PyErr_Clear();
+    if (!agree || pointer_in(code_type, TP_DEALLOC) != PyType_GetSlot(code_type, Py_tp_dealloc))
+        return false;
+    destructor *slot = (destructor *)((char *)code_type + TP_DEALLOC);
+    destroy_code = *slot;
+    *slot = count_death;
+    return true;
+}
+
+/* Takes whether frames may be read in place, and says whether they are. */
+FUNCTION(use_python_stacks)
+{
+    int in_place = true;
+    if (!PyArg_ParseTuple(arguments, "|p", &in_place))
+        return NULL;
+    in_place = in_place && (destroy_code || learn_layout());
+    ul_set_stack_source(in_place ? read_in_place : read_with_gil);
+    return PyBool_FromLong(in_place);
+}
+
+PyMethodDef stack_functions[] = {ENTRY(use_python_stacks), {0}};
