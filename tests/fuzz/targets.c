@@ -18,7 +18,7 @@
 #define REQUIRE(condition) ((condition) ? (void)0 : abort())
 #define ONE_OF(choices, size) ((choices)[(size) % UL_COUNT_OF(choices)])
 
-typedef int command(int argc, char **argv);
+int ullage_main(int argc, char **argv);
 
 /* The path of a file in memory, which holds the data until the next call. */
 static char *as_file(const void *data, size_t size)
@@ -40,20 +40,20 @@ static char *as_text(const uint8_t *data, size_t size)
     return text;
 }
 
-/* `options` has spaces between its words. `last` may be NULL. */
-static int run(command *subject, char *path, const char *options, char *last)
+/* `ullage COMMAND PATH OPTIONS LAST`. `options` has spaces between its words; `last` may be NULL.
+ */
+static void run(char *command, char *path, const char *options, char *last)
 {
-    char name[] = "command", words[256], *rest;
-    char *argv[MAX_WORDS] = {name, path};
-    int argc = 2;
+    char words[256], *rest;
+    char *argv[MAX_WORDS] = {"ullage", command, path};
+    int argc = 3;
     snprintf(words, sizeof words, "%s", options);
     for (char *word = strtok_r(words, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
         argv[argc++] = word;
     argv[argc] = last;
     optind = 0;
-    int status = subject(argc + (last != NULL), argv);
+    int status = ullage_main(argc + (last != NULL), argv);
     REQUIRE(status == EXIT_FINE || status == EXIT_VERDICT_NO || status == EXIT_BAD_INPUT);
-    return status;
 }
 
 static void explain_with_page(char *path)
@@ -67,7 +67,7 @@ static void explain_with_page(char *path)
 static void messages(const uint8_t *data, size_t size)
 {
     static const char *const OPTIONS[] = {"", "--json", "--capacity 1GiB --budget 64MiB"};
-    run(cli_explain, as_file(data, size), ONE_OF(OPTIONS, size), NULL);
+    run("explain", as_file(data, size), ONE_OF(OPTIONS, size), NULL);
 }
 
 static void history(const uint8_t *data, size_t size)
@@ -78,10 +78,10 @@ static void history(const uint8_t *data, size_t size)
     switch (size % 7) {
     case 0:
     case 1:
-        run(cli_replay, path, ONE_OF(OPTIONS, size), NULL);
+        run("replay", path, ONE_OF(OPTIONS, size), NULL);
         break;
     case 2:
-        run(cli_diff, path, size % 2 ? "--json" : "", path);
+        run("diff", path, size % 2 ? "--json" : "", path);
         break;
     case 3:
         explain_with_page(path);
@@ -95,7 +95,7 @@ static void hlo(const uint8_t *data, size_t size)
 {
     static const char *const OPTIONS[] = {"--time-limit 0", "--time-limit 0 --json --platform gpu",
                                           "--time-limit 0 --platform tpu --capacity 1MiB"};
-    run(cli_plan, as_file(data, size), ONE_OF(OPTIONS, size), NULL);
+    run("plan", as_file(data, size), ONE_OF(OPTIONS, size), NULL);
 }
 
 static void csv(const uint8_t *data, size_t size)
@@ -103,7 +103,7 @@ static void csv(const uint8_t *data, size_t size)
     static const char *const OPTIONS[] = {"--time-limit 0", "--time-limit 0.002 --json",
                                           "--time-limit 0 --output /dev/null",
                                           "--time-limit 0.002 --capacity 1KiB"};
-    run(cli_plan, as_file(data, size), ONE_OF(OPTIONS, size), NULL);
+    run("plan", as_file(data, size), ONE_OF(OPTIONS, size), NULL);
 }
 
 /* What is printed of settings must be read back as the same. */
@@ -123,7 +123,7 @@ static void remat_policy(char *text)
     static const char MODEL[] = "{\"model_type\": \"llama\", \"num_hidden_layers\": 1, "
                                 "\"hidden_size\": 8, \"num_attention_heads\": 2, "
                                 "\"intermediate_size\": 8, \"vocab_size\": 8}";
-    run(cli_plan, as_file(MODEL, strlen(MODEL)), "--remat-policy", text);
+    run("plan", as_file(MODEL, strlen(MODEL)), "--remat-policy", text);
 }
 
 /* One line is an allocator's settings or a remat policy; more are a model's configuration. */
@@ -131,7 +131,7 @@ static void settings(const uint8_t *data, size_t size)
 {
     static const char *const OPTIONS[] = {"", "--json --shards 4", "--capacity 1GiB --seq-len 64"};
     if (memchr(data, '\n', size)) {
-        run(cli_plan, as_file(data, size), ONE_OF(OPTIONS, size), NULL);
+        run("plan", as_file(data, size), ONE_OF(OPTIONS, size), NULL);
         return;
     }
     char *text = as_text(data, size);
@@ -149,8 +149,9 @@ static void sizes(const uint8_t *data, size_t size)
     if (ul_size_parse(text, &bytes) == UL_OK) {
         snprintf(digits, sizeof digits, "%llu", (unsigned long long)bytes);
         REQUIRE(ul_size_parse(digits, &again) == UL_OK && again == bytes);
-        REQUIRE(bytes > 7168 * UL_TIB || (ul_size_parse(ul_size_text(bytes).text, &again) == UL_OK &&
-                                          ul_max(bytes, again) - ul_min(bytes, again) <= bytes / 100));
+        REQUIRE(bytes > 7168 * UL_TIB ||
+                (ul_size_parse(ul_size_text(bytes).text, &again) == UL_OK &&
+                 ul_max(bytes, again) - ul_min(bytes, again) <= bytes / 100));
     }
     free(text);
 }
