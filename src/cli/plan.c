@@ -97,8 +97,7 @@ static ul_status read_arguments(const cli_arguments *flags, plan_request *out)
 
 static ul_status open_text(const char *path, ul_input *input)
 {
-    UL_TRY(ul_input_open(path, NULL, input));
-    UL_TRY(ul_input_as_text(input));
+    UL_TRY(ul_input_open_text(path, input));
     UL_TRY(ul_input_fill(input, HEAD));
     if (!ul_input_at_hand(input))
         return ul_fail(UL_ERR_FORMAT, "is empty");

@@ -19,9 +19,7 @@ static ul_hlo_platform platform_of(const job *self, const ul_hlo_module *module)
 static ul_status read_file(const char *path, ul_hlo_module *out)
 {
     ul_input input;
-    ul_status status = ul_input_open(path, NULL, &input);
-    if (status == UL_OK)
-        status = ul_input_as_text(&input);
+    ul_status status = ul_input_open_text(path, &input);
     if (status == UL_OK)
         status = ul_hlo_read(&input, out);
     ul_input_close(&input);

@@ -15,8 +15,9 @@ static ul_config_parser *caught_up(reader *self)
 {
     ul_config_parser *parser = self->parser;
     size_t end = ul_min(yajl_get_bytes_consumed(self->handle), parser->length);
-    for (; self->counted < end; self->counted++)
-        parser->line += parser->text[self->counted] == '\n';
+    parser->line += ul_count_line_ends(parser->text + self->counted, parser->text + end,
+                                       parser->text + parser->length);
+    self->counted = ul_max(self->counted, end);
     return parser;
 }
 

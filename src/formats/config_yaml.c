@@ -58,8 +58,10 @@ static ul_status on_event(ul_config_parser *parser, const anchors *known, const 
 static ul_status fail_on_syntax(ul_config_parser *parser, const yaml_parser_t *yaml)
 {
     parser->line = yaml->problem_mark.line + 1;
-    for (size_t i = 0; yaml->error == YAML_READER_ERROR && i < yaml->problem_offset; i++)
-        parser->line += i < parser->length && parser->text[i] == '\n';
+    if (yaml->error == YAML_READER_ERROR)
+        parser->line += ul_count_line_ends(
+            parser->text, parser->text + ul_min(yaml->problem_offset, parser->length),
+            parser->text + parser->length);
     return ul_fail(UL_ERR_FORMAT, "it is not valid YAML: %s",
                    yaml->problem ? yaml->problem : "out of host memory");
 }

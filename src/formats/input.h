@@ -1,5 +1,5 @@
-/* A file or standard input as a stream of bytes, unpacked if it is gzipped or a zip archive of one
- * file. Errors do not name it. */
+/* A file or standard input as a stream of bytes, out of any gzip and any zip archive of
+ * one file. Errors do not name it. */
 #ifndef UL_FORMATS_INPUT_H
 #define UL_FORMATS_INPUT_H
 
@@ -27,12 +27,18 @@ ul_status ul_input_fill(ul_input *input, uint64_t count);
 /* Before anything is taken: from now on the bytes are UTF-8, with no byte-order mark. */
 ul_status ul_input_as_text(ul_input *input);
 
+/* Opens it, and makes it text. */
+ul_status ul_input_open_text(const char *path, ul_input *out);
+
 /* Takes a line and its LF, CRLF or CR. *line is not terminated, and is valid until the next call;
  * at the end it is NULL. */
 ul_status ul_input_line(ul_input *input, const char **line, size_t *length);
 
 /* Passes over the rest of a packed stream, whose checksum is at its end. */
 ul_status ul_input_finish(ul_input *input);
+
+/* For a reader's own limit: what has been read, or the file's size if that is more. */
+uint64_t ul_input_size_so_far(const ul_input *input);
 
 static inline size_t ul_input_at_hand(const ul_input *input)
 {
@@ -48,6 +54,23 @@ static inline bool ul_input_begins(const ul_input *input, const char *start)
 static inline uint64_t ul_input_offset(const ul_input *input)
 {
     return input->end_offset - ul_input_at_hand(input);
+}
+
+UL_INLINE uint64_t ul_little_endian(const uint8_t *bytes, size_t count)
+{
+    uint64_t number = 0;
+    for (size_t i = 0; i < count; i++)
+        number |= (uint64_t)bytes[i] << (8 * i);
+    return number;
+}
+
+/* The LFs, CRLFs and lone CRs from `at` up to `stop`, in a text that goes on to `end`. */
+static inline size_t ul_count_line_ends(const char *at, const char *stop, const char *end)
+{
+    size_t count = 0;
+    for (; at < stop; at++)
+        count += *at == '\n' || (*at == '\r' && (at + 1 == end || at[1] != '\n'));
+    return count;
 }
 
 #endif

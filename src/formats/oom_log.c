@@ -11,6 +11,7 @@
 #define LONGEST_LEAD 48
 #define STRIDE 512
 
+#define HEAD (256 * UL_KIB) /* The kind of line end shows within so many bytes. */
 #define MAX_FRAMES 256
 #define LINES_AFTER_FRAME 8 /* The source line, its carets, and the breaks in those. */
 
@@ -200,8 +201,10 @@ static ul_status read_lines(reader *self, ul_input *input)
     for (const ul_wording *wording = ul_wordings; wording->anchor; wording++)
         self->begins_anchor[hash_at(wording->anchor)] = true;
     UL_TRY(ul_values_init(&self->names, (const char *[]){""}, 1));
-    /* Lines are numbered as grep does, to which a progress bar is one. */
-    for (self->line = 1;; self->line += input->at[-1] == '\n') {
+    /* Lines are numbered as grep does, to which a progress bar is one, unless all end with CR. */
+    UL_TRY(ul_input_fill(input, HEAD));
+    bool only_cr = !memchr(input->at, '\n', ul_min(ul_input_at_hand(input), HEAD));
+    for (self->line = 1;; self->line += only_cr || input->at[-1] == '\n') {
         const char *at;
         size_t length;
         UL_TRY(ul_input_line(input, &at, &length));

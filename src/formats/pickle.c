@@ -43,18 +43,10 @@ static ul_status need(machine *self, uint64_t count)
     return status;
 }
 
-UL_INLINE uint64_t little_endian(const uint8_t *bytes, size_t count)
-{
-    uint64_t number = 0;
-    for (size_t i = 0; i < count; i++)
-        number |= (uint64_t)bytes[i] << (8 * i);
-    return number;
-}
-
 static ul_status read_number(machine *self, size_t size, uint64_t *out)
 {
     UL_TRY(need(self, size));
-    *out = little_endian(self->input->at, size);
+    *out = ul_little_endian(self->input->at, size);
     self->input->at += size;
     return UL_OK;
 }
@@ -181,7 +173,7 @@ static ul_status push_long(machine *self, size_t length_size)
     uint64_t length;
     UL_TRY(read_counted(self, length_size, &bytes, &length));
     bool negative = length && bytes[length - 1] >= 0x80;
-    uint64_t low = little_endian(bytes, ul_min(length, 8));
+    uint64_t low = ul_little_endian(bytes, ul_min(length, 8));
     if (negative && length < 8)
         low |= UINT64_MAX << (8 * length);
     ul_value value = UL_TAG_OTHER;
@@ -207,7 +199,7 @@ static ul_status push_string(machine *self, size_t length_size)
     UL_TRY(read_counted(self, length_size, &bytes, &length));
     UL_TRY(ul_values_string(self->values, bytes, length, &value));
     if (length < 7) {
-        self->short_op = little_endian(bytes, length) << 8 | length;
+        self->short_op = ul_little_endian(bytes, length) << 8 | length;
         self->short_string = value;
     }
     return push(self, value);

@@ -5,6 +5,8 @@
 #include "base/array.h"
 #include "formats/input.h"
 
+#define UL_LONGEST_CHARACTER 4
+
 /* The first member of each layer's own struct. */
 typedef struct ul_source {
     /* `room` holds a character at least. *got is 0 only at the end. */
@@ -18,7 +20,7 @@ typedef struct ul_source {
 /* Puts a layer of `size` bytes, zeroed but for `layer`, on top of the input. */
 ul_status ul_input_stack(ul_input *input, ul_source layer, size_t size);
 
-/* unpack.c: stacks the layers that a zip archive and gzip call for. */
+/* unpack.c: stacks the layers that zip archives and gzip call for, in any order. */
 ul_status ul_input_unpack(ul_input *input);
 
 #endif

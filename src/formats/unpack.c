@@ -4,6 +4,7 @@
 #include "formats/source.h"
 
 #define ZIP_MEMBER "PK\3\4"
+#define MAX_LAYERS 4
 
 #ifdef UL_HAVE_ZLIB
 #include <zlib.h>
@@ -11,7 +12,8 @@
 #define ZIP_DIRECTORY "PK\1\2"
 #define ZIP_DESCRIPTOR "PK\7\10"
 #define ZIP_HEADER 30
-#define UNKNOWN_SIZE UINT32_MAX
+#define ZIP_WIDE_SIZES 1 /* The tag of an extra field. */
+#define MAX_CLUTTER (64 * UL_MIB)
 enum { ZIP_ENCRYPTED = 1, ZIP_HAS_DESCRIPTOR = 8 };
 
 typedef struct unpacker {
@@ -20,11 +22,12 @@ typedef struct unpacker {
     bool ended; /* The member has. */
 
     /* Of a zip archive's member. */
-    uint64_t left; /* If it is stored. */
-    uint32_t checksum, stated_checksum;
+    uint64_t size, copied; /* If it is stored. The size is 0 if only its descriptor has it. */
+    uint64_t checksum, stated_checksum;
     bool stored, has_descriptor;
     bool is_clutter; /* A folder, or what macOS adds. */
     bool is_torch_pickle;
+    uint64_t clutter; /* Bytes of it so far. */
 } unpacker;
 
 static ul_status need(ul_input *below, size_t count, const char *format)
@@ -93,73 +96,93 @@ static ul_status open_gzip(ul_input *input)
 
 /* ---- zip ---- */
 
-static uint32_t number_at(const uint8_t *bytes, size_t size)
-{
-    uint32_t number = 0;
-    while (size--)
-        number = number << 8 | bytes[size];
-    return number;
-}
-
 static bool ends_with(const uint8_t *name, size_t length, const char *end)
 {
     return length >= strlen(end) && !memcmp(name + length - strlen(end), end, strlen(end));
+}
+
+static bool is_clutter(const uint8_t *name, size_t length)
+{
+    const uint8_t *slash = memrchr(name, '/', length), *base = slash ? slash + 1 : name;
+    size_t rest = length - (size_t)(base - name);
+    return !rest || (rest > 2 && !memcmp(base, "._", 2)) || ends_with(name, length, ".DS_Store") ||
+           memmem(name, length, "__MACOSX/", 9);
+}
+
+static uint64_t stored_size(const uint8_t *header, const uint8_t *extra, const uint8_t *end)
+{
+    uint64_t size = ul_little_endian(header + 18, 4);
+    for (size_t at = 0; size == UINT32_MAX && at + 12 <= (size_t)(end - extra);
+         at += 4 + ul_little_endian(extra + at + 2, 2))
+        if (ul_little_endian(extra + at, 2) == ZIP_WIDE_SIZES)
+            return ul_little_endian(extra + at + 4, 8);
+    return size;
 }
 
 static ul_status begin_member(unpacker *self)
 {
     ul_input *below = &self->source.below;
     UL_TRY(need(below, ZIP_HEADER, "zip"));
-    size_t length = number_at(below->at + 26, 2);
-    size_t size = ZIP_HEADER + length + number_at(below->at + 28, 2);
+    size_t length = ul_little_endian(below->at + 26, 2);
+    size_t size = ZIP_HEADER + length + ul_little_endian(below->at + 28, 2);
     UL_TRY(need(below, size, "zip"));
     const uint8_t *header = below->at, *name = header + ZIP_HEADER;
     below->at += size;
-    uint32_t flags = number_at(header + 6, 2), method = number_at(header + 8, 2);
+    uint64_t flags = ul_little_endian(header + 6, 2), method = ul_little_endian(header + 8, 2);
     if (flags & ZIP_ENCRYPTED || (method && method != Z_DEFLATED))
         return ul_fail(UL_ERR_FORMAT, "is a zip archive with a password, or packed other than by "
                                       "deflate: unpack it first");
     self->stored = !method;
     self->has_descriptor = flags & ZIP_HAS_DESCRIPTOR;
-    self->is_clutter = !length || ends_with(name, length, "/") ||
-                       ends_with(name, length, ".DS_Store") || memmem(name, length, "__MACOSX/", 9);
+    self->is_clutter = is_clutter(name, length);
     self->is_torch_pickle = ends_with(name, length, "/data.pkl");
-    self->stated_checksum = number_at(header + 14, 4);
+    self->stated_checksum = ul_little_endian(header + 14, 4);
     self->checksum = 0;
-    self->left = number_at(header + 18, 4);
-    /* torch.save() gives the size only afterwards, but a pickle shows its own end. */
-    if (self->left == UNKNOWN_SIZE || (!self->left && self->has_descriptor && !self->is_clutter))
-        self->left = UINT64_MAX;
+    self->size = stored_size(header, name + length, below->at);
+    self->copied = 0;
     self->ended = false;
     return UL_OK;
+}
+
+/* How many of the next `most` bytes come before anything that may be the member's descriptor. */
+static size_t before_descriptor(const unpacker *self, size_t most)
+{
+    const ul_input *below = &self->source.below;
+    if (ul_input_begins(below, ZIP_DESCRIPTOR) &&
+        ul_little_endian(below->at + 8, 4) == (uint32_t)self->copied)
+        return 0;
+    most = ul_min(most, ul_input_at_hand(below) - 4);
+    const uint8_t *found = memmem(below->at + 1, most + 3, ZIP_DESCRIPTOR, 4);
+    return found ? (size_t)(found - below->at) : most;
 }
 
 static ul_status copy_some(unpacker *self, uint8_t *into, size_t room, size_t *got)
 {
     ul_input *below = &self->source.below;
-    UL_TRY(self->left > UNKNOWN_SIZE ? ul_input_fill(below, 1) : need(below, 1, "zip"));
-    *got = ul_min(ul_min(room, self->left), ul_input_at_hand(below));
+    bool has_size = self->size || !self->has_descriptor; /* Not from torch.save(), or a pipe. */
+    UL_TRY(need(below, 12, "zip"));
+    *got = has_size ? ul_min(ul_min(room, self->size - self->copied), ul_input_at_hand(below))
+                    : before_descriptor(self, room);
     memcpy(into, below->at, *got);
     below->at += *got;
-    self->left -= *got;
-    self->ended = !self->left || !*got;
+    self->copied += *got;
+    self->ended = !*got;
     return UL_OK;
 }
 
 static ul_status end_member(unpacker *self)
 {
     ul_input *below = &self->source.below;
-    if (self->stored && self->left)
-        return UL_OK;
     UL_TRY(need(below, 28, "zip")); /* The archive's directory is still to come. */
     if (self->has_descriptor) {
         below->at += ul_input_begins(below, ZIP_DESCRIPTOR) ? 4 : 0;
-        self->stated_checksum = number_at(below->at, 4);
+        self->stated_checksum = ul_little_endian(below->at, 4);
         below->at += 12;
         if (!ul_input_begins(below, ZIP_MEMBER) && !ul_input_begins(below, ZIP_DIRECTORY))
             below->at += 8; /* Its two sizes were wide. */
     }
-    if (self->checksum != self->stated_checksum)
+    /* torch.save() can be told to leave checksums out. */
+    if (self->checksum != self->stated_checksum && !(self->is_torch_pickle && self->stored))
         return ul_fail(UL_ERR_FORMAT, "is damaged: the checksum in the zip archive is wrong");
     return UL_OK;
 }
@@ -169,7 +192,7 @@ static ul_status read_member(unpacker *self, uint8_t *into, size_t room, size_t 
     for (*got = 0; !*got && !self->ended;) {
         UL_TRY(self->stored ? copy_some(self, into, room, got)
                             : inflate_some(self, "zip", into, room, got));
-        self->checksum = (uint32_t)crc32(self->checksum, into, (uInt)*got);
+        self->checksum = crc32(self->checksum, into, (uInt)*got);
         if (self->ended)
             UL_TRY(end_member(self));
     }
@@ -184,8 +207,12 @@ static ul_status find_file(unpacker *self, bool *found)
         UL_TRY(begin_member(self));
         if (!self->is_clutter)
             break;
-        for (size_t got; !self->ended;)
+        for (size_t got; !self->ended;) {
             UL_TRY(read_member(self, scrap, sizeof scrap, &got));
+            if ((self->clutter += got) > MAX_CLUTTER)
+                return ul_fail(UL_ERR_FORMAT, "is a zip archive with more than the limit of 64 MiB "
+                                              "of hidden files: unpack it first");
+        }
     }
     return UL_OK;
 }
@@ -224,10 +251,15 @@ static ul_status open_zip(ul_input *input)
 
 ul_status ul_input_unpack(ul_input *input)
 {
-    UL_TRY(ul_input_fill(input, 4));
-    if (ul_input_begins(input, ZIP_MEMBER)) {
-        UL_TRY(open_zip(input));
-        UL_TRY(ul_input_fill(input, 2));
+    for (int layers = 0;; layers++) {
+        UL_TRY(ul_input_fill(input, strlen(ZIP_MEMBER)));
+        bool is_zip = ul_input_begins(input, ZIP_MEMBER);
+        if (!is_zip && !ul_input_begins(input, "\x1f\x8b"))
+            return UL_OK;
+        if (layers == MAX_LAYERS)
+            return ul_fail(UL_ERR_FORMAT,
+                           "is packed more than the limit of %d times over: unpack it first",
+                           MAX_LAYERS);
+        UL_TRY(is_zip ? open_zip(input) : open_gzip(input));
     }
-    return ul_input_begins(input, "\x1f\x8b") ? open_gzip(input) : UL_OK;
 }

@@ -32,9 +32,7 @@ static bool find_near(const char *from, const char *name, file_path *out)
 static ul_status add_file(ul_config *config, const char *path)
 {
     ul_input input;
-    ul_status status = ul_input_open(path, NULL, &input);
-    if (status == UL_OK)
-        status = ul_input_as_text(&input);
+    ul_status status = ul_input_open_text(path, &input);
     status = status == UL_OK ? ul_config_read(config, &input, path)
                              : ul_fail(status, "%s %s", path, ul_last_error());
     ul_input_close(&input);

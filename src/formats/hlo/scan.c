@@ -14,9 +14,8 @@ uint32_t ul_hlo_line(ul_hlo_reader *self)
         self->counted = self->start;
         self->line = 1;
     }
-    for (; self->counted < self->at; self->counted++)
-        self->line +=
-            *self->counted == '\n' || (*self->counted == '\r' && self->counted[1] != '\n');
+    self->line += (uint32_t)ul_count_line_ends(self->counted, self->at, self->at + 1);
+    self->counted = self->at;
     return self->line;
 }
 
