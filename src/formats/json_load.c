@@ -6,7 +6,6 @@
 
 #include "base/size.h"
 
-#define MAX_NESTING 256
 #define MAX_ENTRIES 512
 
 typedef struct level {
@@ -20,7 +19,7 @@ typedef struct loader {
     ul_pickle_digest *digest;
     void *context;
     ul_value *root;
-    level levels[MAX_NESTING];
+    level levels[UL_MAX_NESTING];
     size_t depth;
     size_t hidden_at;           /* The depth of an unknown key whose value is being read, or 0. */
     UL_ARRAY(ul_value) entries; /* The keys and values of the open objects. */
@@ -122,8 +121,8 @@ static int on_key(void *context, const unsigned char *text, size_t length)
 
 static ul_status open_level(loader *self, unsigned kind)
 {
-    if (self->depth == MAX_NESTING)
-        return ul_fail(UL_ERR_FORMAT, "it nests deeper than the limit of %d", MAX_NESTING);
+    if (self->depth == UL_MAX_NESTING)
+        return ul_values_too_deep();
     level *top = &self->levels[self->depth++];
     *top = (level){0, self->entries.count, kind == UL_KIND_DICT};
     return self->hidden_at ? UL_OK : ul_values_container(self->values, kind, &top->container);

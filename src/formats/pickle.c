@@ -6,7 +6,6 @@
 
 #include "formats/pickle_opcodes.h"
 
-#define MAX_NESTING 256
 #define MAX_STACK ((size_t)1 << 25) /* PyTorch's C++ pickler puts a whole history there. */
 #define MAX_MEMO_GAP 65536
 #define LOOKAHEAD 16
@@ -18,7 +17,7 @@ typedef struct machine {
     void *context;
     UL_ARRAY(ul_value) stack;
     UL_ARRAY(uint32_t) memo;
-    size_t marks[MAX_NESTING], mark_count;
+    size_t marks[UL_MAX_NESTING], mark_count;
     uint64_t op_offset;
     uint64_t short_op; /* The length and bytes of the latest very short string, which recurs. */
     ul_value short_string;
@@ -266,8 +265,8 @@ static ul_status execute_control(machine *self, int opcode)
         self->stopped = true;
         return require_values(self, 1);
     case PICKLE_MARK:
-        if (self->mark_count == MAX_NESTING)
-            return ul_fail(UL_ERR_FORMAT, "it nests deeper than the limit of %d", MAX_NESTING);
+        if (self->mark_count == UL_MAX_NESTING)
+            return ul_values_too_deep();
         self->marks[self->mark_count++] = self->stack.count;
         return UL_OK;
     case PICKLE_POP:
@@ -416,7 +415,7 @@ UL_INLINE bool sprint_step(machine *self, sprinter *run)
     case PICKLE_EMPTY_DICT:
         return sprint_container(run, self->values, UL_KIND_DICT);
     case PICKLE_MARK:
-        if (self->mark_count == MAX_NESTING)
+        if (self->mark_count == UL_MAX_NESTING)
             return false;
         self->marks[self->mark_count++] = (size_t)(run->top - self->stack.items);
         break;

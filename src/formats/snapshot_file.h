@@ -8,6 +8,7 @@
 
 /* No size or sum of sizes in a snapshot is above this, so adding a few cannot overflow. */
 #define UL_SNAPSHOT_MAX_BYTES (16 * UL_TIB)
+#define UL_SNAPSHOT_MAX_DEVICES 1024
 
 /* "-" is standard input. An error's message continues a sentence that begins with the file's
  * name. `progress` may be NULL. */

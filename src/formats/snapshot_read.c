@@ -6,8 +6,6 @@
 #include "formats/snapshot_events.h"
 #include "formats/snapshot_file.h"
 
-#define MAX_DEVICES 1024
-
 typedef ul_snapshot_reader reader;
 
 typedef struct fields {
@@ -44,8 +42,9 @@ static ul_status spend(reader *self, size_t items)
 
 static ul_status find_device(reader *self, uint64_t index, ul_device_snapshot **out)
 {
-    if (index >= MAX_DEVICES)
-        return ul_fail(UL_ERR_FORMAT, "there are more than the limit of %d devices", MAX_DEVICES);
+    if (index >= UL_SNAPSHOT_MAX_DEVICES)
+        return ul_fail(UL_ERR_FORMAT, "there are more than the limit of %d devices",
+                       UL_SNAPSHOT_MAX_DEVICES);
     size_t count = self->out->devices.count, at = 0;
     while (at < count && self->out->devices.items[at].index < index)
         at++;

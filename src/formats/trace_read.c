@@ -6,7 +6,6 @@
 #include "formats/snapshot_words.h"
 #include "formats/trace_events.h"
 
-#define MAX_DEVICES 1024
 #define MAX_TIME_US 4e15 /* Two of these still fit 64 bits as nanoseconds. */
 
 /* clang-format off */
@@ -71,7 +70,7 @@ static ul_status add_change(ul_trace *self, const fields *in)
         .reserved = number_up_to(values, in->of[RESERVED], UL_SNAPSHOT_MAX_BYTES),
         .order = (uint32_t)self->changes.count,
         .device = number_up_to(values, in->of[TYPE], UINT64_MAX)
-                      ? (uint16_t)number_up_to(values, in->of[DEVICE], MAX_DEVICES - 1)
+                      ? (uint16_t)number_up_to(values, in->of[DEVICE], UL_SNAPSHOT_MAX_DEVICES - 1)
                       : UL_TRACE_HOST,
         .failed = ul_value_word(in->of[NAME]) == OOM};
     double bytes;

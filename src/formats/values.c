@@ -9,6 +9,11 @@ ul_status ul_values_too_many(void)
     return ul_fail(UL_ERR_FORMAT, "it has more than the limit of %u values", UL_MAX_VALUES);
 }
 
+ul_status ul_values_too_deep(void)
+{
+    return ul_fail(UL_ERR_FORMAT, "it nests deeper than the limit of %d", UL_MAX_NESTING);
+}
+
 ul_status ul_values_init(ul_values *values, const char *const *vocabulary, size_t count)
 {
     *values = (ul_values){.vocabulary = count};

@@ -23,6 +23,7 @@ typedef enum ul_tag {
     UL_TAG_OTHER, /* None, and integers beyond 64 bits. */
 } ul_tag;
 
+#define UL_MAX_NESTING 256
 #define UL_MAX_VALUES ((uint32_t)1 << 28) /* Of each kind, and in one container. */
 
 /* Tuples and sets are lists. Kinds from UL_KIND_TOKEN up are the reader's. */
@@ -130,6 +131,7 @@ static inline void ul_items_spread(ul_items dict, ul_value *fields, size_t count
 }
 
 ul_status ul_values_too_many(void);
+ul_status ul_values_too_deep(void);
 
 static inline ul_status ul_values_container(ul_values *values, unsigned kind, ul_value *out)
 {

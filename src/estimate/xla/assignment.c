@@ -34,6 +34,8 @@ static ul_status measure(const ul_hlo_module *module, extent *extents)
         sum->parts += ul_hlo_shape_of(module, is)->nodes;
         for (uint32_t k = 0; k < is->operands.count && is->op != UL_HLO_ELEMENT; k++)
             sum->parts += ul_hlo_shape_of(module, ul_hlo_operand(module, is, k))->nodes;
+        if (is->op == UL_HLO_FUSION) /* Its instructions are looked at for each step. */
+            sum->parts += ul_hlo_callee(module, is, 0)->instructions.count;
         for (uint32_t k = 0; k < ul_xla_callees_run(module, is); k++) {
             sum->steps += extents[ul_hlo_item(module, is->callees, k)].steps;
             sum->parts += extents[ul_hlo_item(module, is->callees, k)].parts;
@@ -41,10 +43,10 @@ static ul_status measure(const ul_hlo_module *module, extent *extents)
         if (sum->steps > UL_XLA_MAX_STEPS)
             return ul_fail(UL_ERR_FORMAT, "line %u: the schedule is over the limit of %d steps",
                            is->line, UL_XLA_MAX_STEPS);
-        if (sum->parts > UL_XLA_MAX_PARTS)
+        if (sum->parts > UL_HLO_MAX_PARTS)
             return ul_fail(UL_ERR_FORMAT,
                            "line %u: the schedule is over the limit of %d operands and results",
-                           is->line, UL_XLA_MAX_PARTS);
+                           is->line, UL_HLO_MAX_PARTS);
     }
     return UL_OK;
 }

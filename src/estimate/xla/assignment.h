@@ -13,7 +13,7 @@
 enum {
     UL_XLA_MAX_STEPS = 1000000,
     UL_XLA_MAX_VALUES = 300000, /* Best fit takes time quadratic in them. */
-    UL_XLA_MAX_PARTS = 1 << 25, /* Arrays and tuples that the steps take and give. */
+    UL_XLA_MAX_NAMED = 1 << 22, /* Values, with the parameters of loops that turn out to be none. */
 };
 
 typedef struct ul_xla_step {
@@ -107,6 +107,10 @@ ul_status ul_xla_pack_heap(ul_xla_assignment *self, ul_xla_value **values, size_
 
 /* ---- Its rules ---- */
 
+/* Each fills the nodes of a step that hold the values of its operands, or of its argument. */
+ul_status ul_xla_pass_operands(ul_xla_assignment *self, uint32_t step);
+ul_status ul_xla_pass_argument(ul_xla_assignment *self, uint32_t parameter, uint32_t argument);
+
 /* Whether a node of the result is always written over a node of an operand, and which. */
 bool ul_xla_in_place(const ul_hlo_module *module, const ul_hlo_instruction *instruction,
                      uint32_t node, ul_hlo_alias *out);
@@ -151,6 +155,11 @@ static inline ul_xla_value *ul_xla_value_at(const ul_xla_assignment *self, uint3
     while (values[value].same != value)
         value = values[value].same;
     return &values[value];
+}
+
+static inline uint32_t ul_xla_index_of(const ul_xla_assignment *self, const ul_xla_value *value)
+{
+    return (uint32_t)(value - self->values.items);
 }
 
 static inline ul_xla_value *ul_xla_member(const ul_xla_assignment *self,

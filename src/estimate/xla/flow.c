@@ -7,15 +7,10 @@
 static ul_status run(ul_xla_assignment *self, const ul_hlo_computation *computation,
                      uint32_t arguments, uint32_t *root);
 
-static uint32_t index_of(const ul_xla_assignment *self, const ul_xla_value *value)
-{
-    return (uint32_t)(value - self->values.items);
-}
-
 static void join(ul_xla_assignment *self, const ul_xla_value *a, const ul_xla_value *b)
 {
-    uint32_t one = ul_xla_first_joined(self->values.items, index_of(self, a));
-    uint32_t other = ul_xla_first_joined(self->values.items, index_of(self, b));
+    uint32_t one = ul_xla_first_joined(self->values.items, ul_xla_index_of(self, a));
+    uint32_t other = ul_xla_first_joined(self->values.items, ul_xla_index_of(self, b));
     self->values.items[ul_max(one, other)].buffer = (uint32_t)ul_min(one, other);
 }
 
@@ -23,119 +18,14 @@ static ul_status define(ul_xla_assignment *self, ul_xla_place place, bool phi)
 {
     const ul_xla_step *step = &self->steps.items[place.step];
     uint32_t index = (uint32_t)self->values.count;
+    if (index == UL_XLA_MAX_NAMED)
+        return ul_fail(
+            UL_ERR_FORMAT,
+            "line %u: the schedule is over the limit of %d values and parameters of loops",
+            step->is->line, UL_XLA_MAX_NAMED);
     self->slots.items[step->slots + place.node] = index;
     return UL_PUSH(self->values, (ul_xla_value){place, place, step->shape + place.node, index,
                                                 index, .phi = phi});
-}
-
-static ul_status refuse(const ul_xla_assignment *self, uint32_t step)
-{
-    const ul_hlo_instruction *is = self->steps.items[step].is;
-    return ul_fail(UL_ERR_FORMAT, "line %u: the shapes of the %s '%.80s' do not agree", is->line,
-                   ul_hlo_text(self->module, is->opcode), ul_hlo_text(self->module, is->name));
-}
-
-/* Element `index` of the tuple at a place. Its node is UL_XLA_NONE if there is none. */
-static ul_xla_place element(const ul_xla_assignment *self, ul_xla_place place, uint32_t index)
-{
-    if (place.node == UL_XLA_NONE)
-        return place;
-    const ul_hlo_shape *shape = self->steps.items[place.step].shape + place.node;
-    bool there = shape->tuple && index < shape->elements;
-    place.node = there ? place.node + ul_hlo_child(self->module, shape, index) : UL_XLA_NONE;
-    return place;
-}
-
-static bool fits(const ul_xla_assignment *self, ul_xla_place to, ul_xla_place from)
-{
-    return to.node != UL_XLA_NONE && from.node != UL_XLA_NONE &&
-           ul_hlo_same_form(self->steps.items[to.step].shape + to.node,
-                            self->steps.items[from.step].shape + from.node);
-}
-
-typedef enum passing { ALL, ARRAYS, ALL_BUT_THE_TOP } passing;
-
-static ul_status pass(ul_xla_assignment *self, ul_xla_place to, ul_xla_place from, passing what)
-{
-    const ul_xla_step *step = &self->steps.items[to.step];
-    if (step->is->op != UL_HLO_BITCAST && !fits(self, to, from))
-        return refuse(self, to.step);
-    const ul_hlo_shape *shape = step->shape + to.node;
-    for (uint32_t i = 0; i < shape->nodes; i++)
-        if (!shape[i].tuple || what == ALL || (what == ALL_BUT_THE_TOP && i))
-            self->slots.items[step->slots + to.node + i] =
-                index_of(self, ul_xla_value_at(self, from.step, from.node + i));
-    return UL_OK;
-}
-
-static ul_xla_place operand_of(const ul_xla_assignment *self, uint32_t step, uint32_t index)
-{
-    return (ul_xla_place){ul_xla_operand(self, &self->steps.items[step], index), 0};
-}
-
-/* The first `count` operands become the elements of a tuple. */
-static ul_status gather(ul_xla_assignment *self, ul_xla_place tuple, uint32_t count, passing what)
-{
-    for (uint32_t i = 0; i < count; i++)
-        UL_TRY(pass(self, element(self, tuple, i), operand_of(self, tuple.step, i), what));
-    return UL_OK;
-}
-
-/* A start's first element keeps its operands alive. A lone one need not be in a tuple. */
-static ul_status hold_operands(ul_xla_assignment *self, uint32_t step, uint32_t count)
-{
-    ul_xla_place held = element(self, (ul_xla_place){step, 0}, 0);
-    if (count && fits(self, held, operand_of(self, step, 0)))
-        return pass(self, held, operand_of(self, step, 0), ARRAYS);
-    return gather(self, held, count, ARRAYS);
-}
-
-static void note_end(ul_xla_assignment *self, uint32_t done, uint32_t operand)
-{
-    ul_xla_step *start = &self->steps.items[ul_xla_value_at(self, operand, 0)->made.step];
-    start->done = done;
-}
-
-/* Fills the nodes that hold an operand's values. */
-static ul_status pass_operands(ul_xla_assignment *self, uint32_t step)
-{
-    const ul_hlo_instruction *is = self->steps.items[step].is;
-    uint32_t count = is->operands.count;
-    ul_xla_place whole = {step, 0}, first = count ? operand_of(self, step, 0) : whole;
-    switch (is->op) {
-    case UL_HLO_TUPLE:
-        return gather(self, whole, count, ALL);
-    case UL_HLO_ELEMENT:
-        return pass(self, whole, element(self, first, is->number), ALL);
-    case UL_HLO_BITCAST:
-    case UL_HLO_PASS:
-        return pass(self, whole, first, ALL);
-    case UL_HLO_COPY:
-        return self->steps.items[step].shape->tuple ? pass(self, whole, first, ALL_BUT_THE_TOP)
-                                                    : UL_OK;
-    case UL_HLO_COPY_START:
-        return pass(self, element(self, whole, 1), first, ALL);
-    case UL_HLO_COPY_DONE:
-        return pass(self, whole, element(self, first, 0), ALL);
-    case UL_HLO_RECEIVE_DONE:
-        return pass(self, element(self, whole, 0), element(self, first, 0), ALL);
-    case UL_HLO_SEND:
-    case UL_HLO_GATHER_START:
-    case UL_HLO_PERMUTE_START:
-        return hold_operands(self, step, count);
-    case UL_HLO_ASYNC_START:
-        UL_TRY(hold_operands(self, step, count - 1));
-        return pass(self, element(self, whole, 1), operand_of(self, step, count - 1), ARRAYS);
-    case UL_HLO_ASYNC_UPDATE:
-        note_end(self, step, first.step);
-        UL_TRY(pass(self, element(self, whole, 0), element(self, first, 0), ARRAYS));
-        return pass(self, element(self, whole, 1), element(self, first, 1), ARRAYS);
-    case UL_HLO_ASYNC_DONE:
-        note_end(self, step, first.step);
-        return pass(self, whole, element(self, first, 1), ARRAYS);
-    default:
-        return UL_OK;
-    }
 }
 
 /* Every node that is still empty is a new value. */
@@ -186,7 +76,7 @@ static ul_status close_loop(ul_xla_assignment *self, uint32_t index)
         join(self, initial, tested);
         join(self, initial, taken);
         join(self, initial, given);
-        uint32_t first = index_of(self, initial);
+        uint32_t first = ul_xla_index_of(self, initial);
         if (given == taken || given == initial) {
             self->slots.items[loop->slots + node] = tested->same = taken->same = first;
             continue;
@@ -202,11 +92,11 @@ static ul_status close_branches(ul_xla_assignment *self, uint32_t index)
 {
     const ul_xla_step *step = &self->steps.items[index];
     for (uint32_t node = 0; node < step->shape->nodes; node++) {
-        uint32_t first = index_of(self, ul_xla_value_at(self, root_of(self, step, 0), node));
+        uint32_t first = ul_xla_index_of(self, ul_xla_value_at(self, root_of(self, step, 0), node));
         bool alike = true;
         for (uint32_t i = 1; i < step->is->callees.count; i++) {
             const ul_xla_value *other = ul_xla_value_at(self, root_of(self, step, i), node);
-            alike &= index_of(self, other) == first;
+            alike &= ul_xla_index_of(self, other) == first;
             join(self, &self->values.items[first], other);
         }
         self->slots.items[step->slots + node] = first;
@@ -266,13 +156,12 @@ static ul_status run_instruction(ul_xla_assignment *self, const ul_hlo_instructi
     if (callees)
         return is->op == UL_HLO_WHILE ? close_loop(self, index) : close_branches(self, index);
     if (is->op != UL_HLO_PARAMETER) {
-        UL_TRY(pass_operands(self, index));
+        UL_TRY(ul_xla_pass_operands(self, index));
         return define_the_rest(self, index, false);
     }
     if (arguments == NEW_PARAMETERS)
         return define_the_rest(self, index, is->computation != self->module->entry);
-    ul_xla_place argument = {self->operands.items[arguments + is->number], 0};
-    return pass(self, (ul_xla_place){index, 0}, argument, ALL);
+    return ul_xla_pass_argument(self, index, self->operands.items[arguments + is->number]);
 }
 
 // NOLINTNEXTLINE(misc-no-recursion)

@@ -39,7 +39,7 @@ typedef struct heap {
 
 static uint32_t *stay_of(const heap *self, const ul_xla_value *value)
 {
-    return &self->stay_of[value - self->assignment->values.items];
+    return &self->stay_of[ul_xla_index_of(self->assignment, value)];
 }
 
 static void release(heap *self, const ul_xla_value *value)

@@ -7,7 +7,11 @@
 
 #define MOST_TIME ((int64_t)1 << 62)
 #define MOST_ALIGNMENT ((int64_t)1 << 32)
+#define MOST_BYTES UL_GIB
+#define MOST_INTERVALS (1 << 23)
 #define bad(...) ul_fail(UL_ERR_FORMAT, __VA_ARGS__)
+
+_Static_assert(MOST_INTERVALS <= UL_MAX_NODES / 2, "a program has room for them");
 
 typedef struct reader {
     ul_csv csv;
@@ -112,8 +116,8 @@ static ul_status read_life(reader *self)
 static ul_status check_limits(reader *self, const ul_buffer_row *row)
 {
     size_t intervals = self->list->intervals.count;
-    if (intervals > UL_MAX_NODES / 2)
-        return bad("buffers and gaps pass the limit of %" PRIu32, UL_MAX_NODES / 2);
+    if (intervals > MOST_INTERVALS)
+        return bad("buffers and gaps pass the limit of %d", MOST_INTERVALS);
     if (row->size > (UL_MAX_PROGRAM_BYTES - self->bytes) / (intervals - row->first_interval))
         return bad("the sizes add up to more than the limit of 2^58");
     self->bytes += row->size * (intervals - row->first_interval);
@@ -170,6 +174,8 @@ static ul_status read_all(reader *self)
     UL_TRY(ul_buffers_read_header(&self->csv, self->list, &self->inclusive));
     for (;;) {
         size_t first = self->list->cells.count, count;
+        if (ul_input_size_so_far(self->csv.input) > MOST_BYTES)
+            return bad("the text is over the limit of 1 GiB");
         UL_TRY(ul_csv_read(&self->csv, &self->list->cells, &count));
         if (!count)
             return ul_input_finish(self->csv.input);

@@ -103,6 +103,18 @@ static bool shapes_agree(const ul_hlo_module *module, const ul_hlo_instruction *
     }
 }
 
+/* A name stands for a tuple of any size, so a short text could take any time to compare. */
+static ul_status count_parts(ul_hlo_reader *self, const ul_hlo_instruction *caller)
+{
+    self->parts += (uint64_t)caller->callees.count * ul_hlo_shape_of(self->module, caller)->nodes;
+    for (uint32_t i = 0; i < caller->operands.count; i++)
+        self->parts += operand_shape(self->module, caller, i)->nodes;
+    if (self->parts > UL_HLO_MAX_PARTS)
+        return ul_hlo_fail(self, "the calls are over the limit of %d operands and results",
+                           UL_HLO_MAX_PARTS);
+    return UL_OK;
+}
+
 ul_status ul_hlo_check(ul_hlo_reader *self, const ul_hlo_instruction *instruction)
 {
     const ul_hlo_module *module = self->module;
@@ -114,6 +126,8 @@ ul_status ul_hlo_check(ul_hlo_reader *self, const ul_hlo_instruction *instructio
     if (needed && instruction->callees.count != needed)
         return ul_hlo_fail(self, "the %s '%.80s' names %u computations, not %u", opcode, name,
                            instruction->callees.count, needed);
+    if (needed)
+        UL_TRY(count_parts(self, instruction));
     if (!shapes_agree(module, instruction))
         return ul_hlo_fail(self, "the shapes of the %s '%.80s' do not agree", opcode, name);
     return UL_OK;

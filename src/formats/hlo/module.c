@@ -41,7 +41,7 @@ static ul_status load(ul_input *input, text_buffer *text)
         return ul_fail(UL_ERR_FORMAT,
                        "line 1: HLO text begins with 'HloModule', and this does not");
     for (; size; size = ul_input_at_hand(input)) {
-        if (text->count + size > UL_HLO_MAX_BYTES)
+        if (ul_input_size_so_far(input) > UL_HLO_MAX_BYTES)
             return ul_fail(UL_ERR_FORMAT, "the text is over the limit of 1 GiB");
         if (memchr(input->at, 0, size))
             return ul_fail(UL_ERR_FORMAT, "the text holds a NUL byte, so it is damaged");

@@ -12,6 +12,7 @@
 #define UL_HLO_MAX_ARRAY_BYTES (256 * UL_TIB)
 enum {
     UL_HLO_MAX_SHAPES = 1 << 23, /* Arrays and tuples, in the results of all instructions. */
+    UL_HLO_MAX_PARTS = 1 << 25,  /* Those that instructions take and give, each time. */
     UL_HLO_MAX_DEPTH = 64,       /* Of tuples, and of calls. */
     UL_HLO_MAX_RANK = 64,
     UL_HLO_HOST_SPACE = 5,

@@ -31,6 +31,7 @@ typedef struct ul_hlo_reader {
     UL_ARRAY(ul_hlo_word) files, functions;
     UL_ARRAY(ul_hlo_source) locations;
     UL_ARRAY(ul_hlo_frame) frames;
+    uint64_t parts; /* That calls have passed to their callees, and taken from them. */
     bool tiled, marked_gpu, marked_cpu;
 } ul_hlo_reader;
 
