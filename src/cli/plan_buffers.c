@@ -41,7 +41,9 @@ static int deliver(const plan_request *request, const ul_buffer_list *list, cons
                                 .capacity = plan->options.device_budget,
                                 .verdict = verdict_of(plan),
                                 .optimal = plan->optimal,
-                                .had_offsets = list->has_offsets};
+                                .had_offsets = list->has_offsets,
+                                .unread_columns = list->unread.items,
+                                .unread_count = list->unread.count};
     (request->json ? ul_buffers_write_json : ul_buffers_write_text)(&report, stdout);
     return plan->info.fits ? EXIT_FINE : EXIT_VERDICT_NO;
 }

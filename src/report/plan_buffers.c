@@ -19,6 +19,17 @@ static void put_verdict(const ul_buffers_report *report, FILE *file)
                     : "A longer --time-limit may find a packing that does.");
 }
 
+/* One of them may be a misspelt "alignment" or "gaps". */
+static void put_unread(const ul_buffers_report *report, FILE *file)
+{
+    for (size_t i = 0; i < report->unread_count; i++) {
+        fputs(i ? ", " : "These columns are not read, and change nothing: ", file);
+        ul_put_inert(file, report->unread_columns[i]);
+    }
+    if (report->unread_count)
+        fputs(".\n", file);
+}
+
 void ul_buffers_write_text(const ul_buffers_report *report, FILE *file)
 {
     const ul_plan_info *plan = report->plan;
@@ -37,6 +48,7 @@ void ul_buffers_write_text(const ul_buffers_report *report, FILE *file)
     fputs("\nChecked: no two live buffers overlap.\n", file);
     if (report->had_offsets)
         fputs("The file's offsets were taken as a packing to beat, not as fixed.\n", file);
+    put_unread(report, file);
     put_verdict(report, file);
     if (report->output) {
         fputs("The offsets are in ", file);
@@ -56,5 +68,9 @@ void ul_buffers_write_json(const ul_buffers_report *report, FILE *file)
     ul_json_packing(&json, report->plan);
     ul_json_bool(&json, "optimal", report->optimal);
     ul_json_fit(&json, report->capacity, report->plan->fits);
+    ul_json_open(&json, "unread_columns", '[');
+    for (size_t i = 0; i < report->unread_count; i++)
+        ul_json_string(&json, NULL, report->unread_columns[i]);
+    ul_json_close(&json, ']');
     ul_json_close(&json, '}');
 }

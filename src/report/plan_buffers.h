@@ -18,6 +18,8 @@ typedef struct ul_buffers_report {
     uint64_t capacity;
     ul_packing_verdict verdict;
     bool optimal, had_offsets;
+    const char *const *unread_columns;
+    size_t unread_count;
 } ul_buffers_report;
 
 void ul_buffers_write_text(const ul_buffers_report *report, FILE *file);

@@ -29,7 +29,8 @@ typedef struct ul_buffer_row {
 
 typedef struct ul_buffer_list {
     UL_ARRAY(ul_column) columns;
-    ul_csv_cells cells; /* One for each column: the header's, then each row's. */
+    UL_ARRAY(const char *) unread; /* The names of the other columns, among the cells. */
+    ul_csv_cells cells;            /* One for each column: the header's, then each row's. */
     UL_ARRAY(ul_buffer_row) rows;
     UL_ARRAY(ul_interval) intervals;
     bool has_offsets, has_hints; /* In every row. */

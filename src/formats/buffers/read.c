@@ -167,6 +167,15 @@ static ul_status take_record(reader *self, size_t first, size_t count)
     return read_row(self);
 }
 
+static ul_status list_unread(ul_buffer_list *list)
+{
+    const char *name = list->cells.items;
+    for (size_t i = 0; i < list->columns.count; i++, name += strlen(name) + 1)
+        if (list->columns.items[i] == UL_COLUMN_OTHER && *name)
+            UL_TRY(UL_PUSH(list->unread, name));
+    return UL_OK;
+}
+
 static ul_status read_all(reader *self)
 {
     for (size_t i = 0; i < UL_COUNT_OF(self->cells); i++)
@@ -178,7 +187,7 @@ static ul_status read_all(reader *self)
             return bad("the text is over the limit of 1 GiB");
         UL_TRY(ul_csv_read(&self->csv, &self->list->cells, &count));
         if (!count)
-            return ul_input_finish(self->csv.input);
+            return list_unread(self->list);
         UL_TRY(take_record(self, first, count));
     }
 }
@@ -197,6 +206,7 @@ ul_status ul_buffers_read(ul_input *input, ul_buffer_list *out)
 void ul_buffers_clear(ul_buffer_list *list)
 {
     free(list->columns.items);
+    free(list->unread.items);
     free(list->cells.items);
     free(list->rows.items);
     free(list->intervals.items);
