@@ -51,7 +51,7 @@ void ul_config_reject(ul_config *config, const char *key, const char *format, ..
         ul_set_error("%s: %s is absent and so %s, %s", config->files.items[0], key, entry->text,
                      cause);
     else
-        ul_set_error("%s line %zu: %s is '%s%.80s%s', %s", entry->file, entry->line, entry->key,
+        ul_set_error("%s: line %zu: %s is '%s%.80s%s', %s", entry->file, entry->line, entry->key,
                      entry->kind == UL_CONFIG_LIST ? "[" : "",
                      entry->kind == UL_CONFIG_MAPPING ? "{...}" : entry->text,
                      entry->kind == UL_CONFIG_LIST ? "]" : "", cause);

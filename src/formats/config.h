@@ -55,7 +55,7 @@ bool ul_config_flag(ul_config *config, const char *key, bool otherwise);
 int64_t ul_config_integer(ul_config *config, const char *key, int64_t least, int64_t most,
                           int64_t otherwise);
 
-/* Sets `status`, unless it is set: "FILE line 3: KEY is VALUE, " and the rest. */
+/* Sets `status`, unless it is set: "FILE: line 3: KEY is VALUE, " and the rest. */
 void ul_config_reject(ul_config *config, const char *key, const char *format, ...) UL_PRINTF(3, 4);
 
 #endif

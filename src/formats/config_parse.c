@@ -126,8 +126,9 @@ ul_status ul_config_read(ul_config *config, ul_input *input, const char *name)
         is_json(&parser) ? ul_config_parse_json(&parser) : ul_config_parse_yaml(&parser);
     if (status == UL_ERR_UNSUPPORTED)
         return ul_fail(status, "%s %s", name, ul_last_error());
-    return status == UL_OK ? UL_OK
-                           : ul_fail(status, "%s line %zu: %s", name, parser.line, ul_last_error());
+    return status == UL_OK
+               ? UL_OK
+               : ul_fail(status, "%s: line %zu: %s", name, parser.line, ul_last_error());
 }
 
 ul_status ul_config_add_defaults(ul_config *config, const char *defaults)

@@ -212,7 +212,7 @@ def test_files_that_are_missing_broken_or_circular(tmp_path):
     assert "base_config is 'other.yml', which is not beside" in refusal(folder / "orphan.yml")
     assert "line 2: model_name is 'llama3-8b', but models/" in refusal(folder / "nameless.yml")
     assert "leads through over 8 files" in refusal(folder / "circle.yml")
-    assert "broken.yml line 3: it is not valid YAML" in refusal(folder / "child.yml")
+    assert "broken.yml: line 3: it is not valid YAML" in refusal(folder / "child.yml")
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ static ul_status add_bases(ul_config *config, const char *path, ul_model_job *jo
     for (const ul_config_entry *base; (base = next_base(config));) {
         file_path found;
         if (config->files.count > MAX_BASES)
-            return ul_fail(UL_ERR_FORMAT, "%s line %zu: base_config leads through over %d files",
+            return ul_fail(UL_ERR_FORMAT, "%s: line %zu: base_config leads through over %d files",
                            base->file, base->line, MAX_BASES);
         if (find_near(config->files.count > 1 ? base->file : path, base->text, &found)) {
             UL_TRY(add_base(config, found.text));
@@ -88,7 +88,7 @@ static ul_status add_bases(ul_config *config, const char *path, ul_model_job *jo
             return UL_OK;
         } else {
             return ul_fail(UL_ERR_IO,
-                           "%s line %zu: base_config is '%.200s', which is not beside it or in "
+                           "%s: line %zu: base_config is '%.200s', which is not beside it or in "
                            "the three folders above",
                            base->file, base->line, base->text);
         }
