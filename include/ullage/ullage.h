@@ -9,6 +9,7 @@
 #include "device.h"
 #include "graph.h"
 #include "history.h"
+#include "host.h"
 #include "plan.h"
 #include "size.h"
 #include "stats.h"

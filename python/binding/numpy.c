@@ -1,79 +1,101 @@
-/* NumPy's allocation handler (NEP 49). */
+/* NumPy's allocation handler (NEP 49). NumPy's headers are not needed: the layout of a handler and
+ * the slots of its C API are fixed since 1.22.
+ *
+ * PyDataMem_SetHandler() would reach only the calling thread's context. So this takes the place of
+ * the default handler instead, inside its capsule, and hands it back the arrays that it made. */
 #include "binding.h"
 
-#define SET_HANDLER_SLOT 304
+#define DEFAULT_HANDLER_SLOT 306
+#define CAPSULE_NAME "mem_handler"
 
-static ul_allocator *allocator;
-static ul_stream *stream;
+/* NumPy has a cache for smaller arrays, and a block would be many times their size. */
+#define SMALLEST 1024
 
-static bool start(void)
+typedef struct handler {
+    char name[127];
+    uint8_t version;
+    void *context;
+    void *(*take)(void *context, size_t size);
+    void *(*take_zeros)(void *context, size_t count, size_t each);
+    void *(*resize)(void *context, void *block, size_t size);
+    void (*give)(void *context, void *block, size_t size);
+} handler;
+
+static const handler *former;
+
+/* malloc() aligns to less, so this is nearly always the answer for its blocks. */
+static bool may_be_ours(const void *block)
 {
-    ul_device *host;
-    return stream ||
-           (CALL(ul_device_get("host", &host)) && CALL(ul_device_allocator(host, &allocator)) &&
-            CALL(ul_stream_create(host, &stream)));
+    return block && (uintptr_t)block % 512 == 0;
 }
-
-#define HEADER 64
 
 static void *take(void *context, size_t size)
 {
     void *block;
-    if (ul_alloc(allocator, size + HEADER, stream, &block) != UL_OK)
-        return NULL;
-    *(size_t *)block = size;
-    return (char *)block + HEADER;
+    if (size < SMALLEST)
+        return former->take(former->context, size);
+    return ul_host_alloc(size, &block) == UL_OK ? block : NULL;
 }
 
 static void *take_zeros(void *context, size_t count, size_t each)
 {
-    void *block = take(context, count * each);
-    return block ? memset(block, 0, count * each) : NULL;
+    void *block;
+    size_t size;
+    if (__builtin_mul_overflow(count, each, &size) || size < SMALLEST)
+        return former->take_zeros(former->context, count, each);
+    return ul_host_alloc_zeros(size, &block) == UL_OK ? block : NULL;
 }
 
+/* NumPy's `size` is only its best guess. */
 static void give(void *context, void *block, size_t size)
 {
-    if (block)
-        ul_free(allocator, (char *)block - HEADER, stream);
+    if (!may_be_ours(block) || ul_host_free(block) == UL_ERR_INVALID_POINTER)
+        former->give(former->context, block, size);
 }
 
-static void *resize(void *context, void *old, size_t size)
+/* An array that starts small and grows, as np.fromiter()'s does, comes over as it passes the line.
+ * Only the former handler knows how many bytes it has, so that resizes it first. */
+static void *resize_foreign(void *old, size_t size)
 {
-    void *block = take(context, size);
-    if (block && old) {
-        size_t before = *(size_t *)((char *)old - HEADER);
-        memcpy(block, old, before < size ? before : size);
-        give(context, old, before);
+    void *block = size < SMALLEST ? NULL : take(NULL, size);
+    if (!block)
+        return size < SMALLEST ? former->resize(former->context, old, size) : NULL;
+    void *resized = former->resize(former->context, old, size);
+    if (!resized) {
+        give(NULL, block, size);
+        return NULL;
     }
+    memcpy(block, resized, size);
+    former->give(former->context, resized, size);
     return block;
 }
 
-static struct {
-    char name[127];
-    uint8_t version;
-    void *context;
-    void *(*malloc)(void *, size_t);
-    void *(*calloc)(void *, size_t, size_t);
-    void *(*realloc)(void *, void *, size_t);
-    void (*free)(void *, void *, size_t);
-} handler = {"ullage", 1, NULL, take, take_zeros, resize, give};
+/* This one may be called without the GIL, which guards NumPy's cache of small arrays. */
+static void *resize(void *context, void *block, size_t size)
+{
+    ul_status status =
+        may_be_ours(block) ? ul_host_resize(&block, size ? size : 1) : UL_ERR_INVALID_POINTER;
+    if (status == UL_ERR_INVALID_POINTER)
+        return resize_foreign(block, size);
+    return status == UL_OK ? block : NULL;
+}
 
+/* Takes the capsule of NumPy's C API. */
 FUNCTION(numpy_install)
 {
-    PyObject *api, *(*set_handler)(PyObject *);
+    static handler ours = {"ullage", 1, NULL, take, take_zeros, resize, give};
+    PyObject *api;
+    void *nothing;
     void **table = PyArg_ParseTuple(arguments, "O", &api) ? PyCapsule_GetPointer(api, NULL) : NULL;
-    PyObject *capsule = table && start() ? PyCapsule_New(&handler, "mem_handler", NULL) : NULL;
-    if (!capsule)
+    if (!table || !CALL(ul_host_alloc(0, &nothing)))
         return NULL;
-    memcpy(&set_handler, &table[SET_HANDLER_SLOT], sizeof set_handler);
-    PyObject *former = set_handler(capsule);
-    Py_DECREF(capsule);
-    return former;
+    PyObject *capsule = *(PyObject **)table[DEFAULT_HANDLER_SLOT];
+    const handler *present = PyCapsule_GetPointer(capsule, CAPSULE_NAME);
+    if (present && !former) {
+        former = present;
+        PyCapsule_SetPointer(capsule, &ours);
+    }
+    return none_if(present != NULL);
 }
 
-FUNCTION(hook_stream)
-{
-    return start() ? PyLong_FromVoidPtr(stream) : NULL;
-}
-
-PyMethodDef numpy_functions[] = {ENTRY(numpy_install), ENTRY(hook_stream), {0}};
+PyMethodDef numpy_functions[] = {ENTRY(numpy_install), {0}};

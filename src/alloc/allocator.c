@@ -269,6 +269,9 @@ ul_status ul_empty_cache(ul_allocator *allocator)
     if (!allocator)
         return ul_fail_null();
     uint32_t stack = ul_history_stack(&allocator->history);
+    /* Before the lock, which a framework may need for what a stream is doing. */
+    for (uint32_t i = 0; allocator->immediate && i < allocator->device->stream_count; i++)
+        UL_TRY(ul_stream_wait(allocator->device->streams[i]));
     UL_TRY(ul_allocator_enter(allocator));
     allocator->history.stack = stack;
     ul_status status = ul_allocator_flush(allocator);

@@ -75,6 +75,7 @@ struct ul_allocator {
     UL_ARRAY(uint64_t) loose_pages; /* See alloc/memory.h. */
     size_t page_count;
 
+    ul_stream *_Atomic immediate; /* That of ul_host_alloc(), once that is used. It never has work. */
     ul_graph *captures; /* Those that go on now. */
     ul_region *regions;
     ul_peaks carried; /* See usage.c. */
@@ -159,6 +160,9 @@ ul_block *ul_allocator_find(const ul_allocator *allocator, uint64_t address);
 /* Counts a block that the policy has just marked allocated. */
 void ul_block_commit(ul_allocator *allocator, ul_block *block, uint64_t requested);
 
+/* ul_free() on the block's own stream. */
+ul_status ul_free_locked(ul_allocator *allocator, const void *pointer);
+
 /* Counts a freed block as idle and hands it to the policy. */
 void ul_block_retire(ul_allocator *allocator, ul_block *block);
 
@@ -182,6 +186,11 @@ static inline uint64_t ul_reserved_bytes(const ul_allocator *allocator)
 static inline bool ul_must_only_grow(const ul_allocator *allocator)
 {
     return allocator->device->captures != 0;
+}
+
+static inline bool ul_heap_is_immediate(const ul_heap *heap)
+{
+    return heap->stream == heap->allocator->immediate;
 }
 
 /* Whose later work may get the block's memory without a wait, as the stream checker names it. */

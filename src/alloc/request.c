@@ -269,6 +269,11 @@ static ul_status free_block(ul_allocator *allocator, const void *pointer, ul_str
     return UL_OK;
 }
 
+ul_status ul_free_locked(ul_allocator *allocator, const void *pointer)
+{
+    return free_block(allocator, pointer, NULL);
+}
+
 /* Frees a block of this lane if that needs nothing but the lane. */
 UL_INLINE bool free_in_lane(ul_allocator *allocator, ul_lane *lane, const void *pointer,
                             const ul_stream *stream)

@@ -56,7 +56,7 @@ struct ul_device {
     ul_backend ops;
     void *backend;
     ul_device_info info;
-    uint64_t total;   /* The most that it gives out: UL_MAX_CAPACITY if its size is unknown. */
+    _Atomic uint64_t total; /* The most that it gives out: UL_MAX_CAPACITY if its size is unknown. */
     unsigned ordinal; /* Within its back end. */
     _Atomic ul_device_state state;
     bool has_backend;

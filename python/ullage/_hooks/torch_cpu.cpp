@@ -1,33 +1,38 @@
 // PyTorch's allocator for the CPU, on ullage's for the host. native.py compiles it.
 #include <c10/core/CPUAllocator.h>
 
-#include <ullage/ullage.h>
+#include <ullage/host.h>
 
 namespace
 {
 
-ul_allocator *allocator;
-ul_stream *stream;
 c10::DeleterFnPtr former_deleter;
 
 // oneDNN returns its memory to whichever allocator is PyTorch's by then.
-void release(void *pointer)
+void release(void *block)
 {
-    c10::profiledCPUMemoryReporter().Delete(pointer);
-    if (ul_free(allocator, pointer, stream) == UL_ERR_INVALID_POINTER && former_deleter)
-        former_deleter(pointer);
+    if (!block)
+        return;
+    c10::profiledCPUMemoryReporter().Delete(block);
+    if (ul_host_free(block) == UL_ERR_INVALID_POINTER && former_deleter)
+        former_deleter(block);
 }
 
 struct Allocator final : c10::Allocator {
     c10::DataPtr allocate(size_t size) override
     {
-        void *pointer = nullptr;
-        if (ul_alloc(allocator, size, stream, &pointer) != UL_OK) {
+        void *block = nullptr;
+        ul_status status = ul_host_alloc(size, &block);
+        if (status == UL_ERR_NO_DEVICE_MEMORY || status == UL_ERR_NO_HOST_MEMORY) {
+            // Batch-size finders know running out on the CPU by PyTorch's own words for it.
+            std::string message = c10::str("DefaultCPUAllocator: can't allocate memory: you tried to allocate ", size, " bytes. ullage: ",
+                                           ul_last_error());
             c10::profiledCPUMemoryReporter().OutOfMemory(size);
-            C10_THROW_ERROR(OutOfMemoryError, std::string("CPU ") + ul_last_error());
+            C10_THROW_ERROR(OutOfMemoryError, message);
         }
-        c10::profiledCPUMemoryReporter().New(pointer, size);
-        return {pointer, pointer, release, c10::Device(c10::DeviceType::CPU)};
+        TORCH_CHECK(status == UL_OK, "ullage: ", ul_last_error());
+        c10::profiledCPUMemoryReporter().New(block, size);
+        return {block, block, release, c10::Device(c10::DeviceType::CPU)};
     }
 
     c10::DeleterFnPtr raw_deleter() const override
@@ -43,10 +48,12 @@ struct Allocator final : c10::Allocator {
 
 } // namespace
 
-extern "C" void ullage_install(ul_allocator *host_allocator, ul_stream *idle_stream)
+// Tensors outlive static destructors, so the allocator is never destroyed.
+extern "C" void ullage_install()
 {
-    allocator = host_allocator;
-    stream = idle_stream;
-    former_deleter = c10::GetCPUAllocator()->raw_deleter();
-    c10::SetCPUAllocator(new Allocator, UINT8_MAX);
+    static Allocator *const allocator = [] {
+        former_deleter = c10::GetCPUAllocator()->raw_deleter();
+        return new Allocator;
+    }();
+    c10::SetCPUAllocator(allocator, UINT8_MAX);
 }

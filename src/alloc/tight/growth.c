@@ -3,6 +3,7 @@
 #include "alloc/tight/tight.h"
 
 #define NEVER_MOVE_BELOW (256 * UL_MIB)
+#define NEVER_MOVE_BELOW_ON_HOST (8 * UL_MIB)
 #define MOVES_PER_GROWTH 2
 
 static uint64_t in_use_with(const ul_allocator *allocator, uint64_t size)
@@ -16,9 +17,12 @@ ul_demand ul_tight_demand(ul_tight_heap *heap, uint64_t needed, uint64_t size, b
     const ul_tight_state *state = ul_tight_state_of(allocator);
     uint64_t in_use = in_use_with(allocator, size);
     uint64_t allowed = in_use + (uint64_t)((double)in_use * allocator->settings.tight_slack);
-    allowed = ul_max(allowed, ul_max(state->high_water, NEVER_MOVE_BELOW));
+    /* On the host a move costs less than a new page, which the kernel has to zero. */
+    bool cheap = ul_heap_is_immediate(&heap->base);
+    allowed = ul_max(allowed, cheap ? NEVER_MOVE_BELOW_ON_HOST : NEVER_MOVE_BELOW);
+    allowed = ul_max(allowed, state->high_water);
     /* Moving into a layout is the last of the moves, and leaves the old pages of no use. */
-    if (!heap->layout.next)
+    if (!heap->layout.next && !cheap)
         allowed = ul_max(allowed, state->moved / MOVES_PER_GROWTH);
     uint64_t room = ul_excess(ul_min(allowed, allocator->limit), ul_reserved_bytes(allocator));
     uint64_t loose = allocator->loose_pages.count * UL_PAGE_SIZE;
@@ -31,7 +35,9 @@ ul_status ul_tight_await(ul_tight_heap *donor, const ul_demand *demand, bool *re
     *ready = false;
     if (ul_must_only_grow(donor->base.allocator))
         return UL_OK;
-    UL_TRY((demand->pressed ? ul_heap_wait : ul_heap_poll)(&donor->base));
+    /* A framework may hold a lock that the stream's work needs, such as Python's. */
+    bool waits = demand->pressed && !ul_heap_is_immediate(&demand->heap->base);
+    UL_TRY((waits ? ul_heap_wait : ul_heap_poll)(&donor->base));
     *ready = !donor->base.in_use;
     bool own = donor->base.stream == demand->heap->base.stream;
     return !*ready && own && !donor->base.allocator->has_waited ? UL_WAIT_FIRST : UL_OK;
@@ -90,13 +96,22 @@ void ul_tight_note_growth(ul_tight_heap *heap, uint64_t size)
     ul_tight_state *state = ul_tight_state_of(allocator);
     state->high_water = ul_max(state->high_water, ul_reserved_bytes(allocator));
     state->most_in_use = ul_max(state->most_in_use, in_use_with(allocator, size));
-    heap->keeps |= heap->robbed;
+    heap->keeps |= heap->robbed && !ul_heap_is_immediate(&heap->base);
 }
 
-ul_status ul_tight_begin_retry(ul_allocator *allocator)
+void ul_tight_trim(ul_tight_heap *heap, uint64_t bytes)
 {
+    ul_allocator *allocator = heap->base.allocator;
+    (void)ul_tight_collect_from(heap, &(ul_demand){heap, bytes});
+    ul_pages_destroy_loose(allocator, UL_PAGE_SIZE);
+    *ul_tight_state_of(allocator) = (ul_tight_state){.high_water = ul_reserved_bytes(allocator)};
+}
+
+ul_status ul_tight_begin_retry(const ul_tight_heap *heap)
+{
+    ul_allocator *allocator = heap->base.allocator;
     if (ul_must_only_grow(allocator))
         return UL_ERR_NO_DEVICE_MEMORY;
     allocator->stats.num_alloc_retries++;
-    return ul_pending_drain(allocator);
+    return (ul_heap_is_immediate(&heap->base) ? ul_pending_poll : ul_pending_drain)(allocator);
 }

@@ -1,5 +1,6 @@
 /* Which of the tight policy's parts serves a request. */
 #include "alloc/tight/tight.h"
+#include "device/host/system.h"
 
 UL_NOINLINE static ul_block *take_by_fit(ul_tight_heap *heap, uint64_t size)
 {
@@ -47,7 +48,8 @@ static ul_status obtain(ul_tight_heap *heap, uint64_t size, ul_block **out)
 {
     const ul_allocator *allocator = heap->base.allocator;
     /* Nothing is given up for a request that an empty device could not meet. */
-    if (size > allocator->capacity)
+    if (size > allocator->capacity &&
+        !(ul_heap_is_immediate(&heap->base) && ul_system_would_grant(size)))
         return UL_ERR_NO_DEVICE_MEMORY;
     if (!heap->layout.next && ul_tight_wants_layout(heap))
         ul_tight_adopt(heap);

@@ -1,10 +1,12 @@
 /* Finding a place and pages for a block, where the device has virtual memory. Pages that one
  * attempt leaves loose serve the next, and the caller destroys what is left. */
 #include "alloc/tight/tight.h"
+#include "device/host/system.h"
 
 #define SMALL_RANGE (16 * UL_GIB)
 #define GENEROUS_HEAPS 32
 #define MODEST_RANGE (256 * UL_MIB)
+#define RANGES_IN_ADDRESS_SPACE 16
 
 /* Room for the device's worth of blocks, the gaps between them, and a layout beside them. Among
  * very many heaps, which would use up the process's addresses, each range is four times the last.
@@ -13,18 +15,20 @@ static uint64_t range_size(const ul_heap *heap)
 {
     uint64_t total = heap->allocator->capacity;
     uint64_t full = !heap->large ? ul_min(total, SMALL_RANGE) : heap->pool ? total : 3 * total;
+    if (ul_heap_is_immediate(heap)) /* Under `ulimit -v`, the program needs addresses too. */
+        full = ul_min(full, ul_system_address_space() / RANGES_IN_ADDRESS_SPACE);
     if (heap->allocator->heaps.count <= GENEROUS_HEAPS)
         return full;
     return ul_min(full, ul_max(MODEST_RANGE, heap->segments ? 4 * heap->segments->size : 0));
 }
 
-/* Nothing will use a released pool's idle ranges again. */
+/* Nothing will use a released pool's idle ranges again. The host's own have proved too small. */
 static ul_status release_dead_ranges(ul_tight_heap *heap, bool pressed)
 {
     ul_allocator *allocator = heap->base.allocator;
     for (size_t i = 0; i < allocator->heaps.count; i++) {
         ul_heap *other = allocator->heaps.items[i];
-        if (other->pool && other->pool->released)
+        if (other->pool ? other->pool->released : other == &heap->base && ul_heap_is_immediate(other))
             UL_TRY(
                 ul_tight_release_all(ul_as_tight(other), &(ul_demand){heap, .pressed = pressed}));
     }
@@ -34,7 +38,8 @@ static ul_status release_dead_ranges(ul_tight_heap *heap, bool pressed)
 static ul_status add_range(ul_tight_heap *heap, uint64_t size, bool pressed, ul_block **out)
 {
     UL_TRY(release_dead_ranges(heap, pressed));
-    if (!heap->base.pool)
+    /* On the host a layout would save only moves, which are cheap, and would hold more memory. */
+    if (!heap->base.pool && !ul_heap_is_immediate(&heap->base))
         ul_learner_start(&heap->learner);
     /* Address space may be limited too. */
     for (uint64_t wanted = ul_max(range_size(&heap->base), size);;
@@ -123,6 +128,34 @@ ul_status ul_tight_obtain_paged(ul_tight_heap *heap, uint64_t size, ul_block **o
     if (status != UL_ERR_NO_DEVICE_MEMORY)
         return status;
 
-    UL_TRY(ul_tight_begin_retry(allocator));
+    UL_TRY(ul_tight_begin_retry(heap));
     return occupy_fewest_pages(heap, size, out);
+}
+
+static bool back_what_follows(ul_tight_heap *heap, const ul_block *block, uint64_t size)
+{
+    ul_block *next = block->next, *taken;
+    if (!ul_block_is(next, UL_BLOCK_FREE) || next->size < size)
+        return false;
+    bool backed = occupy(heap, next, next->address, size, false, &taken) == UL_OK;
+    if (backed)
+        ul_fit_free(&heap->free, &heap->base.lane->store, taken);
+    ul_pages_destroy_loose(heap->base.allocator, UL_PAGE_SIZE);
+    return backed;
+}
+
+bool ul_tight_make_room(ul_block *block, uint64_t size, ul_block **holder)
+{
+    ul_tight_heap *heap = ul_as_tight(block->segment->heap);
+    if (!heap->base.large || block->shared ||
+        (size > block->size && !back_what_follows(heap, block, size - block->size)))
+        return false;
+    *holder = ul_block_is(block->next, UL_BLOCK_FREE) ? block->next : block;
+    return ul_block_store_reserve(&heap->base.lane->store, 2) == UL_OK;
+}
+
+ul_block *ul_tight_take_at(ul_block *holder, uint64_t address, uint64_t size)
+{
+    ul_tight_heap *heap = ul_as_tight(holder->segment->heap);
+    return ul_fit_carve_at(&heap->free, &heap->base.lane->store, holder, address, size);
 }

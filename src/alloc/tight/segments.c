@@ -62,7 +62,7 @@ static ul_status find_or_grow(ul_tight_heap *heap, uint64_t size, ul_block **out
     if (status != UL_ERR_NO_DEVICE_MEMORY)
         return status;
 
-    UL_TRY(ul_tight_begin_retry(heap->base.allocator));
+    UL_TRY(ul_tight_begin_retry(heap));
     if ((*out = ul_fit_search(&heap->free, size, SIZE_MAX)))
         return UL_OK;
     UL_TRY(ul_tight_collect(&(ul_demand){heap, UINT64_MAX, .pressed = true}));

@@ -36,6 +36,12 @@ static inline ul_tight_state *ul_tight_state_of(const ul_allocator *allocator)
     return allocator->policy_state;
 }
 
+/* Whether the allocator has this policy, and virtual memory for it. */
+static inline bool ul_tight_pages(const ul_allocator *allocator)
+{
+    return allocator->policy->kind == UL_POLICY_TIGHT && allocator->may_page;
+}
+
 #define UL_SHORT_PERIOD 16
 
 /* A short cycle in which no page moves is served as well without a layout. */
@@ -94,8 +100,11 @@ ul_status ul_tight_await(ul_tight_heap *donor, const ul_demand *demand, bool *re
 /* The heap has got memory for a block of `size`, from the device or from another place. */
 void ul_tight_note_growth(ul_tight_heap *heap, uint64_t size);
 
+/* Returns up to `bytes` of the heap's idle pages to the device. */
+void ul_tight_trim(ul_tight_heap *heap, uint64_t bytes);
+
 /* Waits for pending blocks, and counts a retry. */
-ul_status ul_tight_begin_retry(ul_allocator *allocator);
+ul_status ul_tight_begin_retry(const ul_tight_heap *heap);
 
 /* ---- paging.c ---- */
 
@@ -112,6 +121,11 @@ ul_status ul_tight_loosen(ul_tight_heap *donor, const ul_block *block, ul_demand
 
 ul_status ul_tight_obtain_paged(ul_tight_heap *heap, uint64_t size, ul_block **out);
 ul_status ul_tight_obtain_segment(ul_tight_heap *heap, uint64_t size, ul_block **out);
+
+/* Resizing a large block where it lies, in a heap that learns nothing. The first makes sure that the second cannot fail once the
+ * block has been freed, and names the free block that will then hold it. */
+bool ul_tight_make_room(ul_block *block, uint64_t size, ul_block **holder);
+ul_block *ul_tight_take_at(ul_block *holder, uint64_t address, uint64_t size);
 
 /* Releases the free block's segment, if it is all of it and ready. */
 ul_status ul_tight_release(ul_tight_heap *donor, const ul_block *block, ul_demand *demand,

@@ -1,16 +1,13 @@
-/* The host device: anonymous mappings for memory, worker threads for streams.
- *
- * A page need not keep its contents when it moves, so a page handle is only a charge against
- * the capacity: the kernel supplies memory when an address is mapped, and takes it back when
- * the address is unmapped. */
+/* The host device: anonymous mappings for memory, worker threads for streams. */
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "device/backends.h"
+#include "device/host/pages.h"
 #include "device/host/system.h"
 #include "device/memory.h"
 
 typedef struct host {
+    ul_host_pages pages;
     pthread_mutex_t event_lock; /* An event may be recorded and read on different threads. */
 } host;
 
@@ -29,6 +26,7 @@ static ul_status host_open(unsigned index, void **backend)
     host *self = malloc(sizeof *self);
     if (!self)
         return ul_fail_host_memory();
+    ul_host_pages_start(&self->pages);
     pthread_mutex_init(&self->event_lock, NULL);
     *backend = self;
     return UL_OK;
@@ -40,13 +38,16 @@ static void host_close(ul_device *device)
     for (uint32_t i = 0; i < device->stream_count; i++)
         if (device->streams[i]->own)
             ul_worker_destroy(device->streams[i]->own);
+    ul_host_pages_end(&self->pages);
     pthread_mutex_destroy(&self->event_lock);
     free(self);
 }
 
 static bool host_after_fork(void *backend, void *stream)
 {
-    pthread_mutex_init(&((host *)backend)->event_lock, NULL);
+    host *self = backend;
+    ul_host_pages_revive(&self->pages);
+    pthread_mutex_init(&self->event_lock, NULL);
     return ul_worker_revive(stream);
 }
 
@@ -54,43 +55,6 @@ static ul_status host_memory_info(void *backend, uint64_t *available, uint64_t *
 {
     ul_system_memory("", available, total);
     return UL_OK;
-}
-
-static ul_status host_range_reserve(void *backend, uint64_t size, uint64_t *address)
-{
-    /* Aligned, so that the kernel can back each page with one huge page. */
-    char *memory = mmap(NULL, size + UL_PAGE_SIZE, PROT_NONE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (memory == MAP_FAILED)
-        return ul_memory_refuse(size);
-    *address = ul_round_up((uintptr_t)memory, UL_PAGE_SIZE);
-    size_t before = *address - (uintptr_t)memory;
-    if (before)
-        munmap(memory, before);
-    munmap(memory + before + size, UL_PAGE_SIZE - before);
-    return UL_OK;
-}
-
-static ul_status host_page_create(void *backend, uint64_t size, uint64_t *page)
-{
-    *page = 0;
-    return UL_OK;
-}
-
-static void host_page_destroy(void *backend, uint64_t page, uint64_t size)
-{
-}
-
-static ul_status host_page_map(void *backend, uint64_t page, uint64_t address, uint64_t size)
-{
-    return mprotect(ul_pointer(address), size, PROT_READ | PROT_WRITE) ? ul_memory_refuse(size)
-                                                                       : UL_OK;
-}
-
-static void host_page_unmap(void *backend, uint64_t address, uint64_t size)
-{
-    madvise(ul_pointer(address), size, MADV_DONTNEED);
-    mprotect(ul_pointer(address), size, PROT_NONE);
 }
 
 static ul_status host_stream_create(void *backend, void **stream)
@@ -173,12 +137,13 @@ const ul_backend ul_host_backend = {
     .memory_info = host_memory_info,
     .alloc = ul_host_map,
     .free = ul_host_unmap,
-    .range_reserve = host_range_reserve,
+    .range_reserve = ul_host_range_reserve,
     .range_release = ul_host_unmap,
-    .page_create = host_page_create,
-    .page_destroy = host_page_destroy,
-    .page_map = host_page_map,
-    .page_unmap = host_page_unmap,
+    .page_create = ul_host_page_create,
+    .page_destroy = ul_host_page_destroy,
+    .page_map = ul_host_page_map,
+    .page_unmap = ul_host_page_unmap,
+    .pages_enable = ul_host_pages_enable,
     .stream_create = host_stream_create,
     .stream_launch = host_stream_launch,
     .stream_query = host_stream_query,

@@ -4,10 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "device/memory.h"
 
 #define LINE_SIZE 1024
+#define USUAL_MAPPINGS 65530
 
 typedef struct hierarchy {
     const char *marker; /* In its line of /proc/self/cgroup. */
@@ -83,6 +85,27 @@ bool ul_system_memory(const char *root, uint64_t *available, uint64_t *total)
     for (size_t i = 0; i < UL_COUNT_OF(HIERARCHIES); i++)
         apply_limits(root, &HIERARCHIES[i], available, total);
     return known;
+}
+
+uint64_t ul_system_most_mappings(void)
+{
+    uint64_t count;
+    return read_number("", "proc/sys/vm/max_map_count", "", &count) ? count : USUAL_MAPPINGS;
+}
+
+uint64_t ul_system_address_space(void)
+{
+    struct rlimit limit;
+    return getrlimit(RLIMIT_AS, &limit) ? UINT64_MAX : limit.rlim_cur;
+}
+
+bool ul_system_would_grant(uint64_t size)
+{
+    uint64_t address;
+    bool granted = ul_host_map(NULL, size, &address) == UL_OK;
+    if (granted)
+        ul_host_unmap(NULL, address, size);
+    return granted;
 }
 
 void ul_system_processor(char *name, size_t size)

@@ -8,6 +8,15 @@
  * and /sys, and is "" but in tests. False if nothing says what is available. */
 bool ul_system_memory(const char *root, uint64_t *available, uint64_t *total);
 
+/* How many mappings a process may have. */
+uint64_t ul_system_most_mappings(void);
+
+/* How many bytes of addresses this process may have. */
+uint64_t ul_system_address_space(void);
+
+/* Whether the kernel would grant malloc() so much in one piece. */
+bool ul_system_would_grant(uint64_t size);
+
 /* Leaves `name` as it is if the system gives none. */
 void ul_system_processor(char *name, size_t size);
 

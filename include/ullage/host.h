@@ -1,0 +1,34 @@
+/* malloc() for a framework's tensors, from the shared allocator of the device "host".
+ *
+ * The host may use a block at once, on any thread, and must have finished with it when it frees
+ * it. The allocator's counters, limit and history include these blocks. The first call suits that
+ * allocator to ordinary memory, as docs/cpu.md describes. All functions are thread-safe. */
+#ifndef ULLAGE_HOST_H
+#define ULLAGE_HOST_H
+
+#include <stdint.h>
+
+#include "status.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Allocates `size` bytes, aligned to 512. A size of 0 succeeds and yields NULL. */
+UL_API ul_status ul_host_alloc(uint64_t size, void **out);
+
+/* The same, filled with zeros. Memory that the process has not touched stays untouched. */
+UL_API ul_status ul_host_alloc_zeros(uint64_t size, void **out);
+
+/* Gives a live block another size, which is not 0, and keeps its contents up to the smaller of
+ * the two. It may move. After a failure it is as it was. */
+UL_API ul_status ul_host_resize(void **block, uint64_t size);
+
+/* Freeing NULL does nothing. Here and above, a pointer from elsewhere is UL_ERR_INVALID_POINTER.
+ * That takes no longer than a free, so a caller may pass those on to an older allocator. */
+UL_API ul_status ul_host_free(void *block);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,19 @@
+/* Working on private, anonymous memory without making more of it resident than need be. The
+ * caller owns the bytes. */
+#ifndef UL_DEVICE_HOST_BYTES_H
+#define UL_DEVICE_HOST_BYTES_H
+
+#include "base/base.h"
+
+void ul_bytes_zero(uint64_t address, uint64_t size);
+
+/* Copies bytes that are about to be freed. The ranges do not overlap. */
+void ul_bytes_move(uint64_t to, uint64_t from, uint64_t size);
+
+/* The contents no longer matter: the kernel may take the memory if it runs short. */
+void ul_bytes_offer(uint64_t address, uint64_t size);
+
+/* Likewise, but it takes the memory of all whole pages now. */
+void ul_bytes_discard(uint64_t address, uint64_t size);
+
+#endif

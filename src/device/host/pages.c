@@ -1,0 +1,174 @@
+#include "device/host/pages.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "device/host/system.h"
+#include "device/memory.h"
+
+#ifndef MREMAP_DONTUNMAP
+#define MREMAP_DONTUNMAP 4 /* Linux 5.7. */
+#endif
+
+#define RESERVED (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
+
+void ul_host_pages_start(ul_host_pages *pages)
+{
+    const char *huge = secure_getenv("ULLAGE_HUGE_PAGES");
+    /* A page that has moved may be a mapping of its own, and the rest of the process needs some. */
+    *pages = (ul_host_pages){.huge = !huge || strcmp(huge, "0") != 0,
+                             .most_moving = ul_system_most_mappings() / 2 * UL_PAGE_SIZE};
+    pthread_mutex_init(&pages->lock, NULL);
+}
+
+void ul_host_pages_revive(ul_host_pages *pages)
+{
+    pthread_mutex_init(&pages->lock, NULL);
+    pages->count = 0;
+}
+
+void ul_host_pages_end(ul_host_pages *pages)
+{
+    pthread_mutex_destroy(&pages->lock);
+}
+
+ul_status ul_host_range_reserve(void *self, uint64_t size, uint64_t *address)
+{
+    /* Aligned, so that the kernel can back each page with one huge page. */
+    char *memory = mmap(NULL, size + UL_PAGE_SIZE, PROT_NONE, RESERVED, -1, 0);
+    if (memory == MAP_FAILED)
+        return ul_memory_refuse(size);
+    *address = ul_round_up((uintptr_t)memory, UL_PAGE_SIZE);
+    size_t before = *address - (uintptr_t)memory;
+    if (before)
+        munmap(memory, before);
+    munmap(memory + before + size, UL_PAGE_SIZE - before);
+    return UL_OK;
+}
+
+/* A new mapping, unlike a changed one, merges with its neighbours. */
+static void reserve_again(uint64_t start, uint64_t size)
+{
+    if (mmap(ul_pointer(start), size, PROT_NONE, RESERVED | MAP_FIXED, -1, 0) == MAP_FAILED)
+        madvise(ul_pointer(start), size, MADV_DONTNEED);
+}
+
+static void drop_vacated(ul_host_pages *pages)
+{
+    for (const ul_host_run *run = pages->vacated; run < pages->vacated + pages->count; run++)
+        reserve_again(run->start, run->end - run->start);
+    pages->count = 0;
+}
+
+static void add_vacated(ul_host_pages *pages, uint64_t start, uint64_t end)
+{
+    if (start >= end)
+        return;
+    if (pages->count && pages->vacated[pages->count - 1].end == start)
+        pages->vacated[pages->count - 1].end = end;
+    else if (pages->count < UL_VACATED_RUNS)
+        pages->vacated[pages->count++] = (ul_host_run){start, end};
+    else
+        reserve_again(start, end - start);
+}
+
+/* These addresses are about to be used again. */
+static void forget_vacated(ul_host_pages *pages, uint64_t start, uint64_t end)
+{
+    for (size_t i = pages->count; i-- > 0;) {
+        ul_host_run run = pages->vacated[i];
+        if (run.start < end && start < run.end) {
+            pages->vacated[i] = pages->vacated[--pages->count];
+            add_vacated(pages, run.start, start);
+            add_vacated(pages, end, run.end);
+        }
+    }
+}
+
+/* The source stays mapped, or another thread's mmap() could land in the hole. */
+static bool remap(uint64_t from, uint64_t to, uint64_t size)
+{
+    return mremap(ul_pointer(from), size, size, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP,
+                  ul_pointer(to)) != MAP_FAILED;
+}
+
+/* Most kernels move only what lies in one mapping, as a single page does. */
+static bool move(uint64_t from, uint64_t to, uint64_t size)
+{
+    if (remap(from, to, size))
+        return true;
+    bool moved = errno == EFAULT;
+    for (uint64_t done = 0; moved && done < size; done += UL_PAGE_SIZE)
+        moved = remap(from + done, to + done, UL_PAGE_SIZE);
+    if (!moved)
+        reserve_again(to, size);
+    return moved;
+}
+
+/* Returns the first address that has got no memory. */
+static uint64_t fill_from_vacated(ul_host_pages *pages, uint64_t start, uint64_t end)
+{
+    while (start < end && pages->count) {
+        ul_host_run *run = &pages->vacated[pages->count - 1];
+        uint64_t size = ul_min(end - start, run->end - run->start);
+        if (!move(run->end - size, start, size))
+            break;
+        run->end -= size;
+        reserve_again(run->end, size);
+        pages->count -= run->start == run->end;
+        start += size;
+    }
+    return start;
+}
+
+ul_status ul_host_page_create(void *self, uint64_t size, uint64_t *page)
+{
+    *page = 0;
+    return UL_OK;
+}
+
+/* An allocator destroys all its loose pages together. */
+void ul_host_page_destroy(void *self, uint64_t page, uint64_t size)
+{
+    ul_host_pages *pages = self;
+    pthread_mutex_lock(&pages->lock);
+    drop_vacated(pages);
+    pthread_mutex_unlock(&pages->lock);
+}
+
+ul_status ul_host_page_map(void *self, uint64_t page, uint64_t address, uint64_t size)
+{
+    return UL_OK;
+}
+
+ul_status ul_host_pages_enable(void *self, uint64_t address, uint64_t size)
+{
+    ul_host_pages *pages = self;
+    uint64_t end = address + size;
+    pthread_mutex_lock(&pages->lock);
+    pages->mapped += size;
+    forget_vacated(pages, address, end);
+    if (pages->mapped <= pages->most_moving)
+        address = fill_from_vacated(pages, address, end);
+    if (address < end)
+        drop_vacated(pages);
+    pthread_mutex_unlock(&pages->lock);
+    if (address == end)
+        return UL_OK;
+    if (pages->huge)
+        madvise(ul_pointer(address), end - address, MADV_HUGEPAGE);
+    return mprotect(ul_pointer(address), end - address, PROT_READ | PROT_WRITE)
+               ? ul_memory_refuse(size)
+               : UL_OK;
+}
+
+void ul_host_page_unmap(void *self, uint64_t address, uint64_t size)
+{
+    ul_host_pages *pages = self;
+    pthread_mutex_lock(&pages->lock);
+    pages->mapped = ul_excess(pages->mapped, size);
+    add_vacated(pages, address, address + size);
+    pthread_mutex_unlock(&pages->lock);
+}

@@ -1,0 +1,323 @@
+/* ul_host_alloc() and its kin, on this machine's kernel. */
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "alloc/host/trim.h"
+#include "device/host/pages.h"
+#include "device/memory.h"
+#include "support.h"
+
+#define LIVE 24
+#define MARKS 32
+#define THREADS 3
+
+static ul_device *host;
+static ul_allocator *shared;
+
+static int start_afresh(void **state)
+{
+    host = device_named("host");
+    OK(ul_device_allocator(host, &shared));
+    OK(ul_set_memory_limit(shared, UL_NO_LIMIT));
+    OK(ul_empty_cache(shared));
+    OK(ul_reset_peak_stats(shared));
+    return 0;
+}
+
+static ul_usage usage(void)
+{
+    ul_usage now;
+    OK(ul_get_usage(shared, &now));
+    return now;
+}
+
+static int audit(void **state)
+{
+    OK(ul_allocator_check(shared));
+    assert_int_equal(usage().allocated, 0);
+    return 0;
+}
+
+static unsigned char *get(uint64_t size)
+{
+    void *block = NULL;
+    OK(ul_host_alloc(size, &block));
+    return block;
+}
+
+static unsigned char *get_touched(uint64_t size)
+{
+    unsigned char *block = get(size);
+    for (uint64_t i = 0; i < size; i += 4 * UL_KIB)
+        block[i] = 1;
+    return block;
+}
+
+/* In the whole system pages among the bytes. A page that was only read counts too. */
+static uint64_t resident(const void *block, uint64_t size)
+{
+    uint64_t unit = (uint64_t)sysconf(_SC_PAGESIZE), start = ul_round_up((uintptr_t)block, unit);
+    size_t count = ((uintptr_t)block + size - start) / unit, found = 0;
+    unsigned char *pages = calloc(count, 1);
+    if (pages && !mincore(ul_pointer(start), count * unit, pages))
+        for (size_t i = 0; i < count; i++)
+            found += pages[i] & 1;
+    free(pages);
+    return found * unit;
+}
+
+static bool succeeds_in_a_child(bool (*work)(void *), void *argument)
+{
+    int status = 1;
+    pid_t child = fork();
+    if (!child)
+        _exit(!work(argument));
+    return waitpid(child, &status, 0) == child && status == 0;
+}
+
+typedef struct marked {
+    unsigned char *block;
+    uint64_t size;
+    unsigned char byte;
+} marked;
+
+/* Of the marks that `each` has, those below `end` are `byte`. */
+static bool has_marks(const marked *each, uint64_t end, unsigned char byte)
+{
+    bool has = true;
+    for (uint64_t i = 0, at; i <= MARKS && (at = (each->size - 1) * i / MARKS) < end; i++)
+        has &= each->block[at] == byte;
+    return has;
+}
+
+static void mark(marked *each, uint64_t size, uint64_t *seed)
+{
+    each->size = size;
+    each->byte = (unsigned char)(1 + roll(seed, 255));
+    for (uint64_t i = 0; i <= MARKS; i++)
+        each->block[(size - 1) * i / MARKS] = each->byte;
+}
+
+static bool change(marked *each, uint64_t size, uint64_t *seed)
+{
+    void *block = each->block;
+    bool sound = !block || has_marks(each, each->size, each->byte);
+    if (block && roll(seed, 2)) {
+        sound &= ul_host_resize(&block, size) == UL_OK;
+        each->block = block;
+        sound &= has_marks(each, size, each->byte);
+    } else {
+        bool zeros = roll(seed, 2);
+        if (ul_host_free(block) || (zeros ? ul_host_alloc_zeros : ul_host_alloc)(size, &block))
+            return false;
+        *each = (marked){block, size};
+        sound &= !zeros || has_marks(each, size, 0);
+    }
+    mark(each, size, seed);
+    return sound;
+}
+
+static bool churn(uint64_t seed, unsigned bits, int rounds)
+{
+    marked live[LIVE] = {0};
+    bool sound = true;
+    while (sound && rounds--)
+        sound = change(&live[roll(&seed, LIVE)], roll_size(&seed, bits) + roll(&seed, 4096), &seed);
+    for (size_t i = 0; i < LIVE; i++)
+        sound &= ul_host_free(live[i].block) == UL_OK;
+    return sound;
+}
+
+static void contents_survive_whatever_moves_around_them(void **state)
+{
+    assert_true(churn(1, 25, 1000));
+}
+
+static void *churn_on_a_thread(void *seed)
+{
+    return churn(*(uint64_t *)seed, 22, 1000) ? seed : NULL;
+}
+
+static bool allocates(void *unused)
+{
+    void *block;
+    return ul_host_alloc_zeros(3 * UL_MIB, &block) == UL_OK && ul_allocator_check(shared) == UL_OK;
+}
+
+static void a_fork_may_come_while_threads_allocate(void **state)
+{
+    pthread_t threads[THREADS];
+    uint64_t seeds[THREADS] = {UL_MIB, UL_GIB, UL_TIB};
+    for (size_t i = 0; i < THREADS; i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, churn_on_a_thread, &seeds[i]), 0);
+#ifndef __SANITIZE_ADDRESS__ /* Its own malloc() may be locked in the child. */
+    for (int i = 0; i < 5; i++)
+        assert_true(succeeds_in_a_child(allocates, NULL));
+#endif
+    for (size_t i = 0; i < THREADS; i++) {
+        void *result;
+        pthread_join(threads[i], &result);
+        assert_non_null(result);
+    }
+}
+
+static void zeros_are_zero_throughout_and_spare_their_neighbours(void **state)
+{
+    for (uint64_t size = 1001; size < 50 * UL_MIB; size *= 6) {
+        unsigned char *before = get(size), *dirty = get(size), *after = get(size);
+        unsigned char *expected = calloc(size, 1);
+        void *zeros;
+        before[size - 1] = after[0] = 7;
+        memset(dirty, 7, size);
+        OK(ul_host_free(dirty));
+        OK(ul_host_alloc_zeros(size, &zeros));
+        assert_ptr_equal(zeros, dirty);
+        assert_true(expected && !memcmp(zeros, expected, size));
+        assert_true(before[size - 1] == 7 && after[0] == 7);
+        free(expected);
+        OK(ul_host_free(before) || ul_host_free(zeros) || ul_host_free(after));
+    }
+}
+
+static void untouched_blocks_may_add_up_to_more_than_the_machine_has(void **state)
+{
+    uint64_t size = ul_physical_memory() / 2;
+    void *blocks[3];
+    for (size_t i = 0; i < UL_COUNT_OF(blocks); i++)
+        OK(ul_host_alloc_zeros(size, &blocks[i]));
+    assert_in_range(resident(blocks[1], size), 0, 2 * UL_PAGE_SIZE);
+    for (size_t i = 0; i < UL_COUNT_OF(blocks); i++)
+        OK(ul_host_free(blocks[i]));
+    assert_int_equal(ul_host_alloc(1024 * UL_TIB, blocks), UL_ERR_NO_DEVICE_MEMORY);
+}
+
+static bool kernel_can_move(void)
+{
+    void *page = mmap(NULL, UL_PAGE_SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return mremap(page, UL_PAGE_SIZE, UL_PAGE_SIZE, MREMAP_MAYMOVE | 4, NULL) != MAP_FAILED;
+}
+
+static void idle_pages_move_with_their_memory(void **state)
+{
+    unsigned char *first = get_touched(16 * UL_MIB), *wall = get(2 * UL_MIB);
+    OK(ul_host_free(first));
+    unsigned char *second = get(20 * UL_MIB);
+    assert_int_equal(usage().peak_reserved, 22 * UL_MIB);
+    assert_int_equal(resident(first, 16 * UL_MIB), 0);
+    assert_int_equal(resident(second, 20 * UL_MIB), kernel_can_move() ? 16 * UL_MIB : 0);
+    OK(ul_host_free(second) || ul_host_free(wall));
+}
+
+static void past_the_limit_on_mappings_pages_move_without_it(void **state)
+{
+    ul_host_pages *pages = host->backend;
+    uint64_t most = pages->most_moving;
+    pages->most_moving = 8 * UL_MIB;
+    unsigned char *first = get_touched(16 * UL_MIB), *wall = get(2 * UL_MIB);
+    OK(ul_host_free(first));
+    unsigned char *second = get(20 * UL_MIB);
+    assert_int_equal(resident(first, 16 * UL_MIB) + resident(second, 20 * UL_MIB), 0);
+    OK(ul_host_free(second) || ul_host_free(wall));
+    pages->most_moving = most;
+}
+
+static void a_block_grows_and_shrinks_where_it_lies(void **state)
+{
+    void *block = get_touched(10 * UL_MIB), *first = block;
+    OK(ul_set_memory_limit(shared, 16 * UL_MIB));
+    OK(ul_host_resize(&block, 15 * UL_MIB));
+    assert_int_equal(ul_host_resize(&block, 17 * UL_MIB), UL_ERR_NO_DEVICE_MEMORY);
+    assert_error_says("of its limit of 16");
+    assert_int_equal(usage().allocated, 15 * UL_MIB);
+    OK(ul_host_resize(&block, 3 * UL_MIB));
+    assert_ptr_equal(block, first);
+    assert_int_equal(((unsigned char *)block)[2 * UL_MIB], 1);
+    assert_int_equal(usage().peak_allocated, 15 * UL_MIB);
+    OK(ul_host_free(block));
+}
+
+static void what_is_not_its_own_is_refused(void **state)
+{
+    void *own = get(100), *other, *foreign = aligned_alloc(512, 512);
+    OK(ul_alloc(shared, 100, NULL, &other));
+    assert_int_equal(ul_host_free(foreign), UL_ERR_INVALID_POINTER);
+    assert_int_equal(ul_host_free(other), UL_ERR_INVALID_POINTER);
+    assert_int_equal(ul_host_resize(&foreign, 1), UL_ERR_INVALID_POINTER);
+    assert_int_equal(ul_host_resize(&own, 0), UL_ERR_INVALID_ARGUMENT);
+    assert_int_equal(ul_host_resize(NULL, 1), UL_ERR_INVALID_ARGUMENT);
+    assert_int_equal(ul_host_alloc_zeros(1, NULL), UL_ERR_INVALID_ARGUMENT);
+    OK(ul_host_free(own) || ul_host_free(NULL) || ul_free(shared, other, NULL));
+    assert_int_equal(ul_host_free(own), UL_ERR_INVALID_POINTER);
+    assert_null(get(0));
+    free(foreign);
+}
+
+static void memory_with_work_queued_is_neither_given_nor_waited_for(void **state)
+{
+    sem_t gate;
+    void *queued, *refused;
+    sem_init(&gate, 0, 0);
+    OK(ul_alloc(shared, 16 * UL_MIB, NULL, &queued));
+    OK(ul_stream_launch(host, NULL, wait_for, &gate));
+    OK(ul_fill(host, NULL, queued, 9, 16 * UL_MIB));
+    OK(ul_free(shared, queued, NULL));
+    OK(ul_set_memory_limit(shared, 40 * UL_MIB));
+    unsigned char *block = get_touched(16 * UL_MIB);
+    assert_int_equal(ul_host_alloc(16 * UL_MIB, &refused), UL_ERR_NO_DEVICE_MEMORY);
+    sem_post(&gate);
+    OK(ul_device_synchronize(host));
+    assert_int_equal(block[0], 1);
+    OK(ul_host_free(get(16 * UL_MIB)) || ul_host_free(block));
+}
+
+static bool has_only_the_live_block(void *argument)
+{
+    unsigned char **blocks = argument;
+    return !resident(blocks[0], 8 * UL_MIB) && blocks[1][0] == 1 && allocates(NULL);
+}
+
+static void a_child_does_not_share_the_cache(void **state)
+{
+    unsigned char *blocks[] = {get_touched(8 * UL_MIB), get_touched(8 * UL_MIB)};
+    OK(ul_host_free(blocks[0]));
+    assert_true(succeeds_in_a_child(has_only_the_live_block, blocks));
+    assert_int_equal(resident(blocks[0], 8 * UL_MIB), 8 * UL_MIB);
+    OK(ul_host_free(blocks[1]));
+}
+
+/* The second time, the period has doubled. */
+static void an_unused_cache_goes_back_while_the_job_works_on(void **state)
+{
+    for (int round = 0; round < 2; round++) {
+        unsigned char *block = get_touched(100 * UL_MIB);
+        OK(ul_host_free(block));
+        for (int i = 0; i < 6000 && usage().reserved > 4 * UL_MIB + UL_TRIM_ABOVE; i++) {
+            OK(ul_host_free(get(4 * UL_MIB)));
+            usleep(10000);
+        }
+        assert_in_range(usage().reserved, 4 * UL_MIB, 4 * UL_MIB + UL_TRIM_ABOVE);
+        assert_in_range(resident(block, 100 * UL_MIB), 0, 4 * UL_MIB + UL_TRIM_ABOVE);
+    }
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, start_afresh, audit)
+
+/* Those that cache little come first, so that no thread trims under them. */
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(what_is_not_its_own_is_refused),
+        TEST(idle_pages_move_with_their_memory),
+        TEST(past_the_limit_on_mappings_pages_move_without_it),
+        TEST(a_block_grows_and_shrinks_where_it_lies),
+        TEST(a_child_does_not_share_the_cache),
+        TEST(memory_with_work_queued_is_neither_given_nor_waited_for),
+        TEST(an_unused_cache_goes_back_while_the_job_works_on),
+        TEST(zeros_are_zero_throughout_and_spare_their_neighbours),
+        TEST(untouched_blocks_may_add_up_to_more_than_the_machine_has),
+        TEST(contents_survive_whatever_moves_around_them),
+        TEST(a_fork_may_come_while_threads_allocate),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
