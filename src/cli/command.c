@@ -91,9 +91,10 @@ static ul_status refuse_long(const cli_command *command, const char *word)
         if (!at->name)
             break;
     }
+    const cli_option *known = option_with(command, optopt);
     if (optopt)
-        return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%.*s' takes no value", (int)strcspn(word, "="),
-                       word);
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "'--%s' takes no value",
+                       known ? known->name : "help");
     if (meanings > 1)
         return UL_ERR_INVALID_ARGUMENT;
     ul_set_error("'%.80s' is not an option of %s", word, command->name);

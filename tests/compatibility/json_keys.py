@@ -1,0 +1,111 @@
+"""Every key of every --json, with its types, from runs that between them reach them all."""
+
+import json
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+from drivers import environment
+from helpers import DEMO, MIB, ROOT, ullage
+from models import llama
+from pages import profiler_trace
+
+SAMPLES = Path(__file__).with_name("samples")
+JOBS = ROOT / "tests/explain/jobs"
+SMALL, LEAK = JOBS / "one_hot.pickle.gz", JOBS / "embeddings_kept.pickle.gz"
+TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", type(None): "null"}
+# What a PyTorch process of a dry run leaves behind.
+REPORT = f"""cat > $ULLAGE_DRY_RUN/$$.report <<END
+process finished 5 0 0 2.10.0 12.8
+failure 2 train.py:7
+device 0 {512 * MIB} $((({{n}} + 512) * {MIB})) $((({{n}} > 9000) * {MIB}))
+estimate 0 {512 * MIB} {384 * MIB} {768 * MIB} context
+stat 0 $(({{n}} * {MIB})) reserved_bytes.all.peak
+warning 1 a.py:1\tguessed
+note noted
+end
+END"""
+
+
+def keeps(old, new):
+    """A key may lose a type, or be seen for the first time with a value. It may not gain one."""
+    was, now = set(old.split(" or ")), set(new.split(" or "))
+    return old == "null" or (
+        now != {"null"} and now <= was | ({"integer"} if "number" in was else set())
+    )
+
+
+def runs(folder):
+    """A name for the kind of result, and the arguments."""
+    (folder / "ranks").mkdir()
+    for rank, job in enumerate([SMALL, SMALL, LEAK]):
+        shutil.copy(job, folder / f"ranks/rank{rank}")
+    (folder / "trace").write_text(profiler_trace())
+    (folder / "model").write_text(json.dumps(llama(quantization_config={"bits": 4})))
+    fake = ["--", "sh", "-c"]
+    yield "devices", ["devices"]
+    yield "devices", ["devices", "cuda:0", "--check"]
+    for policy in [], ["--policy", "torch"]:
+        yield "replay", ["replay", SMALL, *policy]
+        yield "replay", ["replay", SMALL, *policy, "--min-capacity", "--capacity", "h100"]
+        yield "replay", ["replay", SAMPLES / "torch-0.1.pickle", *policy, "--capacity", "2M"]
+    for source in DEMO, LEAK, folder / "ranks", folder / "trace", SAMPLES / "messages.log":
+        yield "explain", ["explain", source]
+    yield "explain", ["explain", SMALL, "--budget", "1G", "--capacity", "h100"]
+    for budget in [], ["--budget", "+1%"]:
+        yield "diff", ["diff", SMALL, LEAK, *budget]
+    for limits in [], ["--capacity", "1G"]:
+        quick = [*limits, "--time-limit", "0"]
+        yield "plan hlo", ["plan", ROOT / "tests/xla/recorded/gpu_training_offload.hlo.gz", *quick]
+        yield "plan buffers", ["plan", SAMPLES / "packed-0.1.csv", *quick]
+        yield (
+            "plan model",
+            ["plan", folder / "model", *limits, *["--host-capacity=1G"] * bool(limits)],
+        )
+    yield "plan buffers", ["plan", SAMPLES / "packed-0.1.csv", "--output", folder / "packed"]
+    yield "plan model", ["plan", folder / "model", "--remat-policy", "auto", "--capacity", "1G"]
+    yield "dry-run", ["dry-run", "--gpu", "t4", *fake, REPORT.replace("{n}", "99999")]
+    yield "dry-run", ["dry-run", "--gpu", "t4", "--search", "n=1..2", *fake, REPORT]
+
+
+def note(types, path, value):
+    """The counters are the same wherever they stand, so they are noted once."""
+    if isinstance(value, dict):
+        kind = "object"
+        for key, item in value.items():
+            note(types, f"{'stats ' if path.endswith('.stats') else path}.{key}", item)
+    elif isinstance(value, list):
+        kind = "array"
+        for item in value:
+            note(types, f"{path}[]", item)
+    else:
+        kind = str(value) if path.endswith(".schema") else TYPES[type(value)]
+    types.setdefault(path.strip(), set()).add(kind)
+
+
+def of_results(results):
+    types = {}
+    for name, result in results:
+        note(types, f"{name} ", result)
+    return {path: " or ".join(sorted(kinds)) for path, kinds in types.items()}
+
+
+def result_of(command, *rest):
+    env = environment("cuda", "kunlun", XPU_VISIBLE_DEVICES="")
+    done = ullage(command, "--json", *rest, env=env)
+    assert done.returncode < 2, done.stderr
+    return json.loads(done.stdout)
+
+
+def present():
+    with tempfile.TemporaryDirectory() as folder:
+        return of_results((name, result_of(*arguments)) for name, arguments in runs(Path(folder)))
+
+
+def unreached(facts):
+    """The keys in the writers' source that no run gave. The page's data is its own affair."""
+    writers = [path for path in (ROOT / "src/report").glob("*.c") if "page" not in path.name]
+    calls = r'(?:ul_json|write|put)_\w+\(&?json,\s+"(\w+)"'
+    written = {key for path in writers for key in re.findall(calls, path.read_text())}
+    return written - {key for path in facts for key in re.findall(r"\w+", path)}
