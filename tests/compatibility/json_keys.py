@@ -14,6 +14,7 @@ from pages import profiler_trace
 SAMPLES = Path(__file__).with_name("samples")
 JOBS = ROOT / "tests/explain/jobs"
 SMALL, LEAK = JOBS / "one_hot.pickle.gz", JOBS / "embeddings_kept.pickle.gz"
+STEP = ROOT / "tests/xla/recorded/gpu_training_offload.hlo.gz"
 TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", type(None): "null"}
 # What a PyTorch process of a dry run leaves behind.
 REPORT = f"""cat > $ULLAGE_DRY_RUN/$$.report <<END
@@ -56,13 +57,10 @@ def runs(folder):
     for budget in [], ["--budget", "+1%"]:
         yield "diff", ["diff", SMALL, LEAK, *budget]
     for limits in [], ["--capacity", "1G"]:
-        quick = [*limits, "--time-limit", "0"]
-        yield "plan hlo", ["plan", ROOT / "tests/xla/recorded/gpu_training_offload.hlo.gz", *quick]
-        yield "plan buffers", ["plan", SAMPLES / "packed-0.1.csv", *quick]
-        yield (
-            "plan model",
-            ["plan", folder / "model", *limits, *["--host-capacity=1G"] * bool(limits)],
-        )
+        both = [*limits, "--host-capacity=1G"] if limits else []
+        yield "plan hlo", ["plan", STEP, *both, "--time-limit", "0"]
+        yield "plan buffers", ["plan", SAMPLES / "packed-0.1.csv", *limits]
+        yield "plan model", ["plan", folder / "model", *both]
     yield "plan buffers", ["plan", SAMPLES / "packed-0.1.csv", "--output", folder / "packed"]
     yield "plan model", ["plan", folder / "model", "--remat-policy", "auto", "--capacity", "1G"]
     yield "dry-run", ["dry-run", "--gpu", "t4", *fake, REPORT.replace("{n}", "99999")]

@@ -94,11 +94,9 @@ def test_a_method_that_is_gone(monkeypatch):
     assert "Array.numpy was (), and is gone" in complaints("python_api", python_api.present())
 
 
-def test_a_new_flag_that_takes_an_abbreviation_away():
-    options = {"--budget": "SIZE", "--bytes": ""}
-    assert flags.describe(["diff"], "--budget", {"--budget": "SIZE"}) == "--b[udget] VALUE"
-    assert not flags.means(["replay"], "--c", "--conf", {"--conf": "", "--capacity": ""})
-    assert not flags.means(["diff"], "--b", "--bytes", options)
+def test_a_flag_that_loses_an_abbreviation_or_a_value():
+    """Had --conf come first, --capacity would have taken --c from it."""
+    assert not flags.keeps("--c[onf] VALUE", present("flags")["ullage replay --conf"])
     for changed in "--bu[dget] VALUE", "--b[udget]":
         now = present("flags") | {"ullage diff --budget": changed}
         assert "ullage diff --budget was" in complaints("flags", now)
