@@ -24,6 +24,10 @@ static void add_to_ring(ul_history *history, const ul_record *record)
 
 static void add(ul_history *history, ul_record record, const ul_heap *heap, uint64_t block_size)
 {
+    if (history->listener)
+        history->listener(record.action, heap, record.address, record.size);
+    if (!history->limit && !history->tap)
+        return;
     int64_t time_us = ul_history_now();
     if (time_us > history->latest_us) /* The clock may be set back; a history may not. */
         history->latest_us = time_us;
@@ -57,10 +61,16 @@ void ul_history_add_block(ul_history *history, ul_action action, const ul_block 
 
 static void settle(ul_history *history)
 {
-    history->active = history->limit || history->tap;
-    history->wants_stacks = history->active;
-    if (!history->active)
+    history->wants_stacks = history->limit || history->tap;
+    history->active = history->wants_stacks || history->listener;
+    if (!history->wants_stacks)
         ul_map_clear(&history->stack_of_block);
+}
+
+void ul_history_set_listener(ul_history *history, ul_history_listener *listener)
+{
+    history->listener = listener;
+    settle(history);
 }
 
 void ul_history_set_tap(ul_history *history, ul_history_tap *tap, uint32_t number)
@@ -83,6 +93,7 @@ static void replace_ring(ul_history *history, size_t limit, ul_record *items, si
 void ul_history_clear(ul_history *history)
 {
     history->tap = NULL;
+    history->listener = NULL;
     replace_ring(history, 0, NULL, 0);
 }
 

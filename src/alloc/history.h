@@ -11,12 +11,18 @@
 /* `block_size` is 0 unless the event is a block's. */
 typedef void ul_history_tap(const ul_record *record, const ul_heap *heap, uint64_t block_size);
 
+typedef void ul_history_listener(ul_action action, const ul_heap *heap, uint64_t address,
+                                 uint64_t size);
+
 typedef struct ul_history {
-    size_t active;            /* Not 0 while there is a ring or a tap. */
-    atomic_bool wants_stacks; /* The same, for those who hold no lock. */
+    size_t active;            /* Not 0 while there is a ring, a tap or a listener. */
+    atomic_bool wants_stacks; /* Read without a lock. */
     uint32_t stack;           /* Of the request in hand, or 0. */
     ul_map stack_of_block;    /* By address. */
     int64_t latest_us;
+
+    /* A framework's own, which hears of every event and wants no stacks; or NULL. */
+    ul_history_listener *listener;
 
     ul_history_tap *tap;
     uint32_t tap_number; /* The tap's own name for the allocator. */
@@ -37,7 +43,8 @@ void ul_history_add(ul_history *history, ul_action action, const ul_heap *heap, 
                     uint64_t size);
 void ul_history_add_block(ul_history *history, ul_action action, const ul_block *block);
 
-/* NULL removes it. */
+/* NULL removes one. */
+void ul_history_set_listener(ul_history *history, ul_history_listener *listener);
 void ul_history_set_tap(ul_history *history, ul_history_tap *tap, uint32_t number);
 void ul_history_clear(ul_history *history);
 
