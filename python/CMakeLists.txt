@@ -21,7 +21,7 @@ if(SKBUILD)
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/libullage.so DESTINATION ullage/lib)
 else()
   file(GLOB modules CONFIGURE_DEPENDS ullage/*.py ullage/*.pyi ullage/py.typed ullage/_hooks
-       ullage/_run ullage/_startup)
+       ullage/_offload ullage/_run ullage/_startup)
   file(MAKE_DIRECTORY ${package})
   foreach(source ${modules} ${PROJECT_SOURCE_DIR}/include)
     get_filename_component(name ${source} NAME)

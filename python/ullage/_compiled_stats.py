@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import logging
+import sys
 from dataclasses import dataclass
 
 
@@ -22,3 +24,11 @@ class MemoryStats:
             f"argument size: {self.argument_size_in_bytes}, "
             f"host temp size: {self.host_temp_size_in_bytes}, in bytes."
         )
+
+
+def log_line(logger: logging.Logger, message: str) -> None:
+    """Logging drops INFO unless it is set up to show it, and the line must not be lost."""
+    if logger.isEnabledFor(logging.INFO) and logger.hasHandlers():
+        logger.info("%s", message)
+    else:
+        print(message, file=sys.stderr, flush=True)

@@ -6,11 +6,10 @@ import dataclasses
 import json
 import logging
 import subprocess
-import sys
 from typing import Any
 
 from ullage._command import COMMAND
-from ullage._compiled_stats import MemoryStats
+from ullage._compiled_stats import MemoryStats, log_line
 
 __all__ = ["log_memory_stats"]
 
@@ -41,14 +40,6 @@ def _from_text(compiled: Any) -> dict[str, int]:
     return {name: result[name] for name in _NAMES}
 
 
-def _log(message: str) -> None:
-    """Logging drops INFO unless it is set up to show it, and the line must not be lost."""
-    if _LOGGER.isEnabledFor(logging.INFO) and _LOGGER.hasHandlers():
-        _LOGGER.info("%s", message)
-    else:
-        print(message, file=sys.stderr, flush=True)
-
-
 def log_memory_stats(compiled: Any) -> MemoryStats | None:
     """Logs and returns the stats of what `jax.jit(f).lower(...).compile()` gave.
 
@@ -66,7 +57,7 @@ def log_memory_stats(compiled: Any) -> MemoryStats | None:
         except (OSError, RuntimeError) as error:
             note = f"{lack}, and the text does not tell: {error}"
     shown: dict[str, Any] = dict.fromkeys(_NAMES, "unknown") | sizes
-    _log(str(MemoryStats(**shown)))
+    log_line(_LOGGER, str(MemoryStats(**shown)))
     if note:
-        _log(note)
+        log_line(_LOGGER, note)
     return MemoryStats(**sizes) if len(sizes) == len(_NAMES) else None

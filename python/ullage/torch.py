@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["install"]
+if TYPE_CHECKING:
+    from ullage._devices import DeviceLike
+    from ullage._offload.block import Offload
+
+__all__ = ["gather_stats", "install", "offload"]
 
 
 def install() -> None:
@@ -17,3 +22,24 @@ def install() -> None:
     torch_cpu.install()
     if torch.version.cuda and importlib.util.find_spec("ullage._hooks.torch_cuda"):
         importlib.import_module("ullage._hooks.torch_cuda").install()
+
+
+def offload(
+    *, min_size: int | str = "1MiB", lag: int = 2, prefetch: int = 2, log: bool = True
+) -> Offload:
+    """For `with offload()` around a forward pass: what it saves waits in pinned host memory until
+    the backward pass. Storages under `min_size` stay. At most `lag` are on their way out at a time,
+    and `prefetch` come back ahead of need. With `log`, the end of the block logs its `stats`."""
+    from ullage._offload.block import Offload
+
+    return Offload(min_size, lag, prefetch, log)
+
+
+def gather_stats(
+    device: DeviceLike = None, *, group: Any = None, pinned: bool = False
+) -> list[dict[str, int]]:
+    """memory_stats() of every rank of the group, all of which must call this. A rank's device is by
+    default its current GPU, or the host if it has not started CUDA."""
+    from ullage._gather import gather
+
+    return gather(device, group, pinned)

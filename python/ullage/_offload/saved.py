@@ -1,0 +1,99 @@
+"""What autograd holds in place of a saved tensor. It does not look for changes in place to a tensor
+that hooks have packed, so these do."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ullage._offload.mover import Mover, is_in_backward
+from ullage._offload.stored import Stored
+
+# What autocast may put between a parameter and an operator.
+_CASTS = {f"{name}Backward0" for name in ("ToCopy", "T", "Transpose", "Permute", "View")}
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether a storage, a type and a shape are all that there is to it."""
+    return bool(
+        type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and (tensor.is_cuda or tensor.is_cpu)
+        and tensor.layout == torch.strided
+        and not (tensor.is_nested or tensor.is_quantized or tensor._is_zerotensor())
+        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        and not torch._is_functional_tensor(tensor)
+        and torch._C._has_storage(tensor)
+        and not any(getattr(tensor, "names", ()))
+    )
+
+
+def is_parameter(tensor: torch.Tensor) -> bool:
+    """Or a view of one, or its copy in another type."""
+    base = tensor if tensor._base is None else tensor._base
+    node = base.grad_fn
+    while node is not None and node.name() in _CASTS:
+        node = node.next_functions[0][0]
+    return isinstance(getattr(node, "variable", base), torch.nn.Parameter)
+
+
+def _check_version(tensor: torch.Tensor, expected: int, shape: Any) -> None:
+    if tensor._version != expected:
+        raise RuntimeError(
+            "one of the variables needed for gradient computation has been modified by an inplace "
+            f"operation: [{tensor.dtype} {list(shape)}] is at version {tensor._version}; expected "
+            f"version {expected} instead. torch.autograd.set_detect_anomaly(True) shows where it "
+            "was used."
+        )
+
+
+class Kept:
+    """One that stays where it is. `stored` only counts it."""
+
+    def __init__(self, tensor: torch.Tensor, stored: Stored | None = None) -> None:
+        # An output would hold its own node. A parameter's `data` may be swapped, as ZeRO does.
+        self._tensor = tensor if isinstance(tensor, torch.nn.Parameter) else tensor.detach()
+        self._version, self._stored = tensor._version, stored
+
+    def unpack(self) -> torch.Tensor:
+        if self._tensor._version != self._version:
+            _check_version(self._tensor, self._version, self._tensor.size())
+        return self._tensor
+
+
+class Movable:
+    def __init__(self, tensor: torch.Tensor, stored: Stored, mover: Mover, prefetch: int) -> None:
+        self._stored, self._mover, self._prefetch = stored, mover, prefetch
+        self._layout = tensor.storage_offset(), tensor.shape, tensor.stride()
+        self._is_conj, self._is_neg = tensor.is_conj(), tensor.is_neg()
+        # It shares the tensor's count of changes, but not its memory.
+        self._shell, self._version = tensor.detach(), tensor._version
+        self._shell.data = self._nothing()
+        self._node, self._is_from_backward = mover.add(stored), is_in_backward()
+
+    def _nothing(self) -> torch.Tensor:
+        return torch.empty(0, dtype=self._shell.dtype, device=self._stored.place)
+
+    def _in(self, storage: Any) -> torch.Tensor:
+        view = self._nothing().set_(storage, *self._layout)
+        torch._C._set_conj(view, self._is_conj)
+        torch._C._set_neg(view, self._is_neg)
+        tensor = self._shell.detach()
+        tensor.data = view
+        return tensor
+
+    def unpack(self) -> torch.Tensor:
+        mover, stored = self._mover, self._stored
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), mover.lock:
+            _check_version(self._shell, self._version, self._layout[1])
+            # A checkpoint's recomputed tensors say nothing of how far the outer pass has come.
+            leads = is_in_backward() and bool(stored.pinned or not self._is_from_backward)
+            if leads:
+                mover.release_after(self._node)
+            tensor = self._in(mover.take(stored))
+            if leads:
+                mover.prefetch(self._node, self._prefetch)
+            stored.prepare(tensor)
+            if not is_in_backward():
+                mover.release_after()
+            return tensor
