@@ -122,9 +122,11 @@ def beside_pytorch():
 
 
 if importlib.util.find_spec("torch"):
-    from tests.gpu import dry_run
+    from tests.gpu import dry_run, offload
 
     BesidePyTorch = beside_pytorch()
+    if offload.PLACES:
+        Offload = offload.Offload
     if dry_run.GPU:
         DryRun = dry_run.DryRun
     else:

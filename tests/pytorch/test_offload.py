@@ -7,7 +7,6 @@ import random
 import numpy as np
 import pytest
 import torch
-from offloading import chain, offload, pinned_bytes, stream_mistakes, without
 from torch import nn
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
@@ -16,6 +15,7 @@ import ullage
 import ullage.torch
 from drivers import environment
 from helpers import python
+from offloading import chain, offload, pinned_bytes, stream_mistakes, without
 from ullage import _core
 
 SIZE = 4 * 64 * 64

@@ -5,11 +5,11 @@ import json
 import sys
 
 import torch
-from offloading import chain, offload, pinned_bytes, stream_mistakes, without
 from torch import nn
 
 import ullage
 import ullage.torch
+from offloading import chain, offload, pinned_bytes, stream_mistakes, without
 
 if sys.argv[1:] == ["hook"]:
     ullage.torch.install()
@@ -67,6 +67,7 @@ def gathered():
     torch.cuda.set_device(1)
     kept = ullage.empty(1 << 20, "uint8", "cuda:1")
     (stats,) = ullage.torch.gather_stats()
+    torch.distributed.destroy_process_group()
     return stats["allocated_bytes.all.current"] == ullage.memory_allocated(kept.device) > 0
 
 
