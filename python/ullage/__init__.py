@@ -2,6 +2,8 @@
 
 A function here takes any device: "host", "cuda:0", "opencl:1". The modules `cuda`, `xpu`, `opencl`
 and `host` have the same functions for one kind each.
+
+PYTEST_DONT_REWRITE: pytest otherwise warns if a package with a plug-in was imported before it.
 """
 
 from __future__ import annotations

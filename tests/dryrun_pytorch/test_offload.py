@@ -12,11 +12,12 @@ from dry_runs import dry_run
 from helpers import BUILD, ROOT
 
 
-@pytest.fixture(scope="module", params=["torch"])
+@pytest.fixture(scope="module", params=[(), ("--policy", "tight")], ids=["on PyTorch", "on ullage"])
 def found(request):
     env = {**os.environ, "PYTHONPATH": f"{BUILD / 'python'}:{ROOT / 'tests'}"}
-    options = "--gpus", 2, "--one-process", "--steps", "all"
+    options = "--gpus", 2, "--one-process", "--steps", "all", *request.param
     result = dry_run(Path(__file__).with_name("probes") / "offload.py", *options, env=env)
+    assert result["warnings"] == []
     return json.loads(re.search(r"^found (.*)", result["output"], re.MULTILINE)[1])
 
 

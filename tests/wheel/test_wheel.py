@@ -56,6 +56,21 @@ def test_the_wheel_works_and_carries_zlib(installed):
     assert "libz" not in run("ldd", installed / "ullage")
 
 
+def test_pytest_finds_the_marker_and_loads_no_more_for_it(installed, tmp_path):
+    (tmp_path / "test_user.py").write_text(
+        "import pytest, sys\n"
+        "def test_plain(): assert 'ullage' not in sys.modules\n"
+        "@pytest.mark.ullage(peak='1MiB')\n"
+        "def test_large(): __import__('numpy').ones(1 << 20)\n"
+    )
+    packages = str(next(installed.parent.glob("lib/*/site-packages")))
+    command = [sys.executable, "-m", "pytest", "--strict-markers", tmp_path, "-k"]
+    assert "1 passed" in run(*command, "plain", PYTHONPATH=packages)
+    with pytest.raises(subprocess.CalledProcessError) as failed:
+        run(*command, "large", PYTHONPATH=packages)
+    assert "peak on host is 8.00 MiB" in failed.value.output
+
+
 def test_it_installs_from_git_with_nothing_but_a_compiler(tmp_path):
     without = "-DCMAKE_DISABLE_FIND_PACKAGE_ZLIB=ON -DULLAGE_NVCC="
     quickly = {"SKBUILD_CMAKE_BUILD_TYPE": "Debug"}

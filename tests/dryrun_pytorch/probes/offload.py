@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import sys
 
 import torch
 from torch import nn
@@ -10,9 +9,6 @@ from torch import nn
 import ullage
 import ullage.torch
 from offloading import chain, offload, pinned_bytes, stream_mistakes, without
-
-if sys.argv[1:] == ["hook"]:
-    ullage.torch.install()
 
 
 def peaks():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
+import traceback
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -77,9 +78,19 @@ def copy_to_host(target: torch.Tensor, source: torch.Tensor, run: Callable[[], A
     return returned
 
 
+def _is_offloading() -> bool:
+    """ullage.torch.offload() reads storages only to put them back."""
+    callers = (
+        frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    return "ullage._offload.stored" in callers
+
+
 def _on_bare_read(to: int, size: int) -> None:
     kernel = running.thread.kernel
     if kernel and kernel.name == _READING:
+        return
+    if _is_offloading():
         return
     if kernel and kernel.size is not None:
         # A large input is counted in parts, each of which has four bytes.

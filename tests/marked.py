@@ -1,0 +1,22 @@
+"""Running a user's tests, which have ullage's marker, in a pytest of their own."""
+
+import subprocess
+import sys
+import textwrap
+from xml.etree import ElementTree
+
+from drivers import environment
+
+
+def outcomes(folder, source, *options, standins=(), **more):
+    """By test: "passed", or "failure", "error" or "skipped" and its text. "" has the output."""
+    (folder / "test_user.py").write_text(textwrap.dedent(source))
+    command = [sys.executable, "-m", "pytest", "-p", "pytest_ullage", "--strict-markers"]
+    command += ["-p", "no:cacheprovider", "--junitxml", "results.xml", *options]
+    env = environment(*standins, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1, **more)
+    done = subprocess.run(command, cwd=folder, env=env, text=True, capture_output=True, timeout=300)
+    assert done.returncode in (0, 1) and not done.stderr, done.stdout + done.stderr
+    found = {"": done.stdout}
+    for case in ElementTree.parse(folder / "results.xml").iter("testcase"):
+        found[case.get("name")] = "".join(f"{it.tag}: {it.text}" for it in case) or "passed"
+    return found
