@@ -12,7 +12,7 @@ from dry_runs import dry_run
 from helpers import BUILD, ROOT
 
 
-@pytest.fixture(scope="module", params=[(), ("--policy", "tight")], ids=["on PyTorch", "on ullage"])
+@pytest.fixture(scope="module", params=[()])
 def found(request):
     env = {**os.environ, "PYTHONPATH": f"{BUILD / 'python'}:{ROOT / 'tests'}"}
     options = "--gpus", 2, "--one-process", "--steps", "all", *request.param

@@ -49,7 +49,7 @@ class Mover:
         self._node, self._sequence, self._pass = 0, -1, -1
 
     def is_capturing(self) -> bool:
-        return self.place.type == "cuda" and torch.cuda.is_current_stream_capturing()
+        return bool(self.place.type == "cuda" and torch.cuda.is_current_stream_capturing())
 
     # ---- The forward pass ----
 
