@@ -6,6 +6,7 @@ HEAVY_JOBS ?= 2
 CMAKE_FLAGS ?=
 CTEST_FLAGS ?=
 BENCH_FLAGS ?=
+FUZZ_FLAGS ?=
 PYTEST ?= -m pytest
 # Precedes the Python that loads the extension: a sanitized one needs its runtime preloaded.
 BINDING_ENV ?=
@@ -20,7 +21,7 @@ heavy = tests/browser tests/dryrun_pytorch tests/frameworks tests/pytorch tests/
 export ULLAGE_BUILD = $(BUILD)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all demo test test-c test-all test-gpu coverage peer bench screenshot lint clean
+.PHONY: all demo test test-c test-all test-gpu coverage fuzz peer bench screenshot lint clean
 
 all:
 	@scripts/setup build
@@ -68,6 +69,14 @@ coverage:
 	@$(call with,python) "$$python" -m gcovr $(BUILD)/coverage --filter src/ --filter python/ \
 		--print-summary --fail-under-line 90 --output $(BUILD)/coverage/c.txt && \
 		"$$python" -m coverage report --data-file=$(BUILD)/coverage/python.data --fail-under 90
+
+fuzz:
+	@scripts/setup build test fuzz
+	@CC=clang $(configure) -B $(BUILD)/fuzz -DCMAKE_C_FLAGS_RELWITHDEBINFO=-O1 \
+		-DULLAGE_SANITIZE=address,undefined,fuzzer-no-link
+	@cmake --build $(BUILD)/fuzz -j $(JOBS) --target fuzzer
+	@$(call with,python) PYTHONPATH=tests "$$python" -m tests.fuzz.seeds $(BUILD)/campaign && \
+		"$$python" -m tests.fuzz.campaign $(BUILD)/fuzz/fuzzer $(BUILD)/campaign --jobs $(JOBS) $(FUZZ_FLAGS)
 
 bench: peer
 	@scripts/setup bench browser

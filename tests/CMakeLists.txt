@@ -4,7 +4,6 @@ target_link_libraries(ops_rig PUBLIC ullage_static)
 add_executable(run_ops ops/ullage.c)
 target_link_libraries(run_ops PRIVATE ops_rig)
 
-add_subdirectory(fuzz)
 add_subdirectory(standins)
 
 find_library(CMOCKA_LIBRARY cmocka)
@@ -23,6 +22,7 @@ if(CMOCKA_LIBRARY)
     set_tests_properties(${name} PROPERTIES TIMEOUT 600)
   endforeach()
 endif()
+add_subdirectory(fuzz)
 
 add_executable(example_streams EXCLUDE_FROM_ALL ../examples/streams.c)
 target_link_libraries(example_streams PRIVATE ullage_shared)

@@ -137,3 +137,10 @@ def test_bad_input_is_named_and_the_older_output_stays(text, cause, tmp_path):
 
 def test_an_output_that_cannot_be_written_is_an_error(tmp_path):
     assert "cannot write" in said(PLAIN, "--output", tmp_path / "no/folder.csv", status=2)
+
+
+def test_a_column_that_is_not_read_is_named(tmp_path):
+    text = "id,lower,upper,size,aligment,,gap\na,0,1,1,64,,\n"
+    assert pack(text, tmp_path)[0]["unread_columns"] == ["aligment", "gap"]
+    assert "These columns are not read, and change nothing: aligment, gap.\n" in said(text)
+    assert "not read" not in said(JIGSAW, "--time-limit", 0)

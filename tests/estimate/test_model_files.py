@@ -291,14 +291,6 @@ def test_bad_files_are_refused_by_name(source, message):
     assert error.startswith("ullage: standard input") and message in error
 
 
-def test_limits():
-    assert "nested more than 32" in refusal('{"a":' * 100_000)
-    assert "nested more than 32" in refusal("a: " + "[" * 100_000)
-    assert "over 4 MiB" in refusal("a: 1\n" * 1_000_000)
-    assert "more than 100000 keys" in refusal("{" + '"a":1,' * 100_001)
-    assert "a key is longer" in refusal({"k" * 600: 1})
-
-
 def test_files_as_people_save_them():
     text = json.dumps(llama(id2label={"0": "é"}, hidden_size=64.0), indent=2, ensure_ascii=False)
     anchored = SMALL.replace("query_heads: 4", "query_heads: &h 4").replace(

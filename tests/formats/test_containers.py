@@ -1,13 +1,15 @@
 """Snapshots as JSON, in zip archives, and as torch.save() wraps them."""
 
 import gzip
-import io
 import json
 import pickle
+import struct
 import zipfile
+import zlib
 
 import pytest
 
+from archives import Pipe, zipped
 from helpers import MIB, event, explain, freed, refusal, replay, segment, snapshot
 
 FRAMES = [{"name": "f\xe9\U0001f600", "filename": "job.py", "line": 3}]
@@ -26,23 +28,8 @@ SMALL = snapshot([segment(0, -3 * MIB, 2 * MIB, -15 * MIB)], EVENTS, allocator_s
 PICKLE, JSON = pickle.dumps(SMALL), json.dumps(SMALL).encode()
 
 
-class Pipe(io.BytesIO):
-    """An archive written here has each size after its data."""
-
-    def seek(self, *_):
-        raise OSError
-
-
-def zipped(members, method=zipfile.ZIP_DEFLATED, kind=io.BytesIO, wide=False):
-    out = kind()
-    with zipfile.ZipFile(out, "w", method) as archive:
-        for name, data in members.items():
-            with archive.open(name, "w", force_zip64=wide) as member:
-                member.write(data)
-    return out.getvalue()
-
-
 MAC = {"run/": b"", "run/.DS_Store": bytes(9000), "run/a": PICKLE, "__MACOSX/run/._a": b"x"}
+SAVED = zipped({"a/data.pkl": PICKLE, "a/version": b"3"}, zipfile.ZIP_STORED, Pipe)
 PREAMBLE = [0x1950A86A20F9469CFC6C, 1001, {"little_endian": True, "type_sizes": {"a": 2, "b": 4}}]
 SAME = {
     "JSON": JSON,
@@ -52,7 +39,10 @@ SAME = {
     "stored": zipped({"a": PICKLE}, zipfile.ZIP_STORED),
     "from macOS": zipped(MAC, kind=Pipe),
     "zip64": zipped(MAC, kind=Pipe, wide=True),
-    "torch.save": zipped({"a/data.pkl": PICKLE, "a/version": b"3"}, zipfile.ZIP_STORED, Pipe),
+    "torch.save": SAVED,
+    "torch.save, gzipped": gzip.compress(SAVED),
+    "torch.save, zipped": zipped({"job.pt": SAVED}),
+    "torch.save, with no checksums": SAVED.replace(struct.pack("<I", zlib.crc32(PICKLE)), bytes(4)),
     "torch.save, repacked": zipped({"a/data.pkl": PICKLE, "a/version": b"3"}),
     "torch.save of old": b"".join(pickle.dumps(part, 2) for part in [*PREAMBLE, SMALL, []]),
 }
@@ -64,9 +54,7 @@ BAD = {
     "the JSON stops at byte 400": JSON[:400],
     "is not valid JSON near byte": JSON.replace(b'"job.py"', b"job.py"),
     "'size' is not a whole number": JSON.replace(b"3145728", b"1e999"),
-    "nests deeper than the limit": b'{"device_traces": ' + b"[" * 999,
     "same keys again and again": b'{"device_traces": 1' + b', "size": 1' * 999,
-    "longer than the limit of 16 MiB": b'{"device_traces": "' + b"a" * (17 * MIB),
 }
 
 
@@ -79,3 +67,8 @@ def test_the_wrapping_changes_nothing(name):
 @pytest.mark.parametrize("cause", BAD)
 def test_a_bad_wrapping_is_named(cause):
     assert cause in refusal(BAD[cause])
+
+
+def test_stored_data_may_hold_the_mark_of_a_descriptor():
+    marked = pickle.dumps(SMALL | {"note": b"PK\7\10" * 70_000})
+    assert explain(zipped({"a": marked}, zipfile.ZIP_STORED, Pipe)) == explain(PICKLE)

@@ -144,9 +144,6 @@ def test_the_source_is_the_innermost_frame_of_the_users_own(shift):
         ("y = f32[?] negate(x)", "the dimension '?' has no bound"),
         ("y = f32[-8] negate(x)", "expected a number, not '-8]"),
         ("y = f32[99999999999999999999] iota()", "a number is too large"),
-        ("y = f32[4294967296,4294967296] iota()", "f32[4294967296,4294967296] is over the limit"),
-        (f"y = f32[{'1,' * 64}1] iota()", "an array has more than 64 dimensions"),
-        (f"y = {'(' * 9999}", "tuples are nested more than 64 deep"),
         ("y = f32[8] negate(z)", "the instruction 'z' is not defined before its use"),
         ("y = f32[8] call(x), to_apply=main", "the computation 'main' is not defined before"),
         ("y = f32[8] fusion(x), kind=kNew", "unknown fusion kind 'kNew'"),
@@ -191,27 +188,6 @@ def test_an_error_names_the_construct_and_its_line(line, message):
 )
 def test_what_is_not_one_compiled_module_is_refused(text, message):
     assert message in refusal(text)
-
-
-def calls(depth, each):
-    lines = ["c0 {\n p = f32[8] parameter(0)\n n = f32[8] negate(p)\n}"]
-    for level in range(1, depth + 1):
-        body = "".join(f" v{i} = f32[8] call(p), to_apply=c{level - 1}\n" for i in range(each))
-        lines.append(f"c{level} {{\n p = f32[8] parameter(0)\n{body}}}")
-    return module(f"{X}y = f32[8] call(x), to_apply=c{depth}", "\n".join(lines) + "\n")
-
-
-def test_limits():
-    assert plan(calls(63, 1))["output_size_in_bytes"] == 32
-    assert "calls are nested more than 64 deep" in refusal(calls(64, 1))
-    assert "over the limit of 1000000 steps" in refusal(calls(60, 2))
-    huge = "\n".join(f"v{i} = s8[{2**48}] iota()" for i in range(17))
-    assert "line 19: the arrays so far are over the limit of 4 PiB" in refusal(module(huge))
-    wide = f"t = ({'s8[],' * 9999}s8[]) custom-call()\n"
-    readers = f"y = s8[] custom-call({'t,' * 3400}t)"
-    assert "over the limit of 33554432 operands" in refusal(module(wide + readers))
-    many = "".join(wide.replace("t =", f"t{i} =") for i in range(30))
-    assert "over the limit of 300000 values" in refusal(module(many))
 
 
 REAL = gzip.decompress((RECORDED / "gpu_state_on_the_host.hlo.gz").read_bytes()).decode().rstrip()

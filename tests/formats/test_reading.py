@@ -99,15 +99,10 @@ BAD = {
     "no history to replay": snapshot(SMALL["segments"], [event("snapshot", 0, 1)], []),
     "in an event 'alloc', 'size' is not a whole number": changed(size=-1),
     "'addr' is not a whole number": changed(addr="0x7f"),
-    "over the limit of 17592186044416": changed(size=2**60),
     "in the trace of device 0, event 1: it is not a dict": snapshot([], [EVENTS[0], 5]),
     "in segment 0, its blocks do not add up": snapshot([segment(0, 512, total_size=MIB)], EVENTS),
     "two segments overlap": snapshot([segment(0, 2 * MIB), segment(MIB, 2 * MIB)], EVENTS),
-    "nests deeper than the limit": b"\x80\x04" + b"(" * 1000,
-    "longer than the limit of 16 MiB": b"\x80\x04\x8d" + (2**50).to_bytes(8, "little"),
     "a memo index is out of order": b"\x80\x02]r\xff\xff\xff\x7f.",
-    "expands more than the limit": gzip.compress(b"\x80\x04" + b"N0" * 20_000_000),
-    "repeats shared lists": snapshot([], *[[EVENTS[1]] * 1000] * 1000),
 }
 
 

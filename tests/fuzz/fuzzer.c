@@ -3,13 +3,14 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #include "targets.h"
 
 #define SECONDS_FOR_AN_INPUT 10
 
-static fuzz_target *target;
+static const fuzz_target *target = FUZZ_TARGETS;
 static timer_t watchdog;
 
 static timer_t timer_for(int signal)
@@ -29,8 +30,9 @@ static void set(timer_t timer, long seconds)
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
     const char *name = getenv("FUZZ_TARGET"), *seconds = getenv("FUZZ_SECONDS");
-    target = name ? fuzz_target_named(name) : NULL;
-    if (!target) {
+    while (target->name && (!name || strcmp(name, target->name) != 0))
+        target++;
+    if (!target->name) {
         fputs("FUZZ_TARGET must name a target of tests/fuzz/targets.c\n", stderr);
         exit(2);
     }
@@ -43,7 +45,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     set(watchdog, SECONDS_FOR_AN_INPUT);
-    target(data, size);
+    target->run((fuzz_input){data, size, .variant = size});
     set(watchdog, 0);
     return 0;
 }

@@ -7,11 +7,10 @@ import re
 import sys
 from pathlib import Path
 
-from estimate.test_model_files import SMALL as MAXTEXT
-
 import hlo
 import logs
 import models
+from estimate.test_model_files import SMALL as MAXTEXT
 from formats import test_containers as containers
 from formats import test_logs, test_traces
 from helpers import CONFS, MIB, ROOT, event, freed, segment, snapshot
@@ -99,10 +98,12 @@ def settings():
     yield from CONFS
     yield "tight_slack:0.1,tight_virtual_memory:False,backend:native"
     yield models.custom("offload", *models.QKV) + ",mlpwo=remat,out_proj=device"
-    yield MAXTEXT
+    yield MAXTEXT.replace("layers: 3", "layers: 1")
+    yield MAXTEXT + "decoder_block: deepseek\nattention_type: mla\nnum_experts: 4\n"
+    yield MAXTEXT + "compile_topology: v5p-16\nici_tensor_parallelism: &two 2\nnum_slices: *two\n"
     yield MAXTEXT + "remat_policy: custom\nmlpwo: 'offload'\nmlp_activations: [silu, linear]\n"
     for family in ("llama", "mixtral", "gemma2", "qwen2_moe"):
-        yield json.dumps(models.llama(2, model_type=family, num_key_value_heads=2), indent=0)
+        yield json.dumps(models.llama(1, model_type=family, num_key_value_heads=2), indent=0)
     yield json.dumps({"model_type": "llava", "text_config": models.llama(1)}, indent=0)
 
 
@@ -140,7 +141,8 @@ def write(folder):
     for target, make in SEEDS.items():
         (folder / target / "seeds").mkdir(parents=True, exist_ok=True)
         (folder / target / "words").write_text(dictionary(target))
-        for i, seed in enumerate(make()):
+        findings = sorted(ROOT.glob(f"tests/fuzz/findings/{target}/*"))
+        for i, seed in enumerate([*make(), *(path.read_bytes() for path in findings)]):
             data = seed if isinstance(seed, bytes) else seed.encode()
             (folder / target / "seeds" / str(i)).write_bytes(data)
 

@@ -2,12 +2,23 @@
 #ifndef TESTS_FUZZ_TARGETS_H
 #define TESTS_FUZZ_TARGETS_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-typedef void fuzz_target(const uint8_t *data, size_t size);
+#define FUZZ_VARIANTS 12
 
-/* NULL if there is none of that name. */
-fuzz_target *fuzz_target_named(const char *name);
+typedef struct fuzz_input {
+    const uint8_t *data;
+    size_t size;
+    size_t variant; /* Picks the command and its options, modulo FUZZ_VARIANTS. */
+} fuzz_input;
+
+typedef struct fuzz_target {
+    const char *name;
+    bool (*run)(fuzz_input input); /* False if the input is refused. */
+} fuzz_target;
+
+extern const fuzz_target FUZZ_TARGETS[]; /* To one with no name. */
 
 #endif

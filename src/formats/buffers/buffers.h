@@ -1,4 +1,4 @@
-/* MiniMalloc's CSV: buffers with their lifetimes. docs/packing.md has the columns and limits. */
+/* MiniMalloc's CSV: buffers with their lifetimes. docs/packing.md has the columns. */
 #ifndef UL_FORMATS_BUFFERS_BUFFERS_H
 #define UL_FORMATS_BUFFERS_BUFFERS_H
 
