@@ -10,6 +10,8 @@
 
 #define UL_INPUT_MAX_BYTES (64 * UL_GIB)
 #define UL_INPUT_MAX_PIECE (16 * UL_MIB)
+/* A name is cut to this, since a file may refer to it any number of times. */
+#define UL_INPUT_MAX_NAME (8 * UL_KIB)
 
 typedef struct ul_input {
     const uint8_t *at, *end; /* The bytes at hand. The reader moves `at`. */

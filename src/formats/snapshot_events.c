@@ -40,8 +40,9 @@ ul_status ul_snapshot_stream(ul_snapshot_reader *reader, ul_value handle, uint16
 }
 
 /* Anything but a string is the empty text that ends the first word. */
-static size_t text_offset(const ul_values *values, ul_value value)
+static size_t text_offset(ul_values *values, ul_value value)
 {
+    ul_values_cut(values, value, UL_INPUT_MAX_NAME);
     const size_t *offsets = values->strings.items;
     return ul_value_tag(value) == UL_TAG_STRING ? offsets[ul_value_payload(value)] : offsets[1] - 1;
 }

@@ -6,6 +6,7 @@
 #include "formats/snapshot_words.h"
 #include "formats/trace_events.h"
 
+#define MAX_CALL_STACK (64 * UL_KIB)
 #define MAX_TIME_US 4e15 /* Two of these still fit 64 bits as nanoseconds. */
 
 /* clang-format off */
@@ -100,6 +101,8 @@ static ul_status add_range(ul_trace *self, const fields *in)
         !read_time(values, in->of[DUR], &range.end_ns))
         return UL_OK;
     range.end_ns += range.start_ns;
+    ul_values_cut(&self->values, in->of[NAME], UL_INPUT_MAX_NAME);
+    ul_values_cut(&self->values, in->of[CALL_STACK], MAX_CALL_STACK);
     if (ul_value_tag(in->of[CALL_STACK]) == UL_TAG_STRING)
         range.call_stack = (uint32_t)ul_value_word(in->of[CALL_STACK]);
     UL_TRY(find_thread(self, in->of[TID], &range.thread));

@@ -73,6 +73,13 @@ ul_status ul_values_text(ul_values *values, const char *text, size_t length, siz
     return UL_OK;
 }
 
+void ul_values_cut(ul_values *values, ul_value value, size_t most)
+{
+    size_t string = ul_value_payload(value);
+    if (ul_value_tag(value) == UL_TAG_STRING && length_of(values, string) > most)
+        values->text.items[values->strings.items[string] + most] = '\0';
+}
+
 void ul_values_move_text(ul_values *values, void *array)
 {
     memcpy(array, &values->text, sizeof values->text);

@@ -58,6 +58,8 @@ void ul_values_clear(ul_values *values);
 ul_status ul_values_string(ul_values *values, const void *bytes, size_t length, ul_value *out);
 /* The same, giving the string's offset into the text. */
 ul_status ul_values_text(ul_values *values, const char *text, size_t length, size_t *offset);
+/* Ends a string after `most` bytes. Any other value stays as it is. */
+void ul_values_cut(ul_values *values, ul_value value, size_t most);
 /* Hands the text over to a UL_ARRAY(char). The strings are then of no use. */
 void ul_values_move_text(ul_values *values, void *array);
 

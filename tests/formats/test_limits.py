@@ -10,7 +10,8 @@ import subprocess
 import pytest
 
 from archives import zipped
-from helpers import BUILD, MIB, event, segment, snapshot
+from formats.test_traces import memory, span, trace
+from helpers import BUILD, MIB, event, explain, segment, snapshot
 from hlo import module, plan
 from models import llama
 
@@ -186,6 +187,21 @@ def test_a_file_past_a_limit_is_refused(tmp_path, command, cause, make):
     done = run(tmp_path, command, make())
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr.startswith("ullage: input") and cause in done.stderr
+
+
+def test_a_name_that_is_referred_to_often_is_cut(tmp_path):
+    long = "a" * MIB
+    frames = [[{"name": long, "filename": "a.py", "line": i}] for i in range(1, 30)]
+    spans = [span(0, 9, f"a.py(1): {long}", "python_function"), memory(1, 1, 1)]
+    named = f'x = f32[8] parameter(0), metadata={{op_name="{long}"}}'
+    for result in (
+        explain(
+            snapshot([], [ALLOC | {"addr": 512 * i, "frames": f} for i, f in enumerate(frames)])
+        ),
+        explain(trace(spans)),
+        plan(module(named)),
+    ):
+        assert 8000 < max(map(len, re.findall("a+", json.dumps(result)))) <= 8192
 
 
 def test_calls_may_be_nested_up_to_the_limit():

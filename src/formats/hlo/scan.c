@@ -193,6 +193,7 @@ ul_status ul_hlo_attribute(ul_hlo_reader *self, ul_hlo_token *key, ul_hlo_token 
 ul_status ul_hlo_intern(ul_hlo_reader *self, ul_hlo_token token, ul_hlo_word *out)
 {
     ul_hlo_module *module = self->module;
+    token.length = ul_min(token.length, UL_INPUT_MAX_NAME);
     uint64_t key = ul_hash_bytes(token.at, token.length);
     for (const uint64_t *known; (known = ul_map_find(&self->words, key)); key++) {
         *out = (ul_hlo_word)*known;
