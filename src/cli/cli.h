@@ -43,6 +43,9 @@ ul_status cli_guess_add(const cli_guess *guess, const char *lead);
 /* Prints "ullage: " and one line, made inert, to standard error. Returns EXIT_BAD_INPUT. */
 int cli_complain(const char *format, ...) UL_PRINTF(1, 2);
 
+/* Complains of the last error, which a reader of the file called `name` gave. */
+int cli_complain_of(const char *name);
+
 /* NULL unless standard error is a terminal. It shows nothing for the first moments. */
 ul_progress *cli_progress(void);
 void cli_progress_clear(void);

@@ -159,7 +159,7 @@ static int run(const cli_arguments *flags)
     ul_input input;
     int result = open_text(request.path, &input) == UL_OK
                      ? plan_as(kind_of(&input), &request, &input)
-                     : cli_complain("%s %s", request.name, ul_last_error());
+                     : cli_complain_of(request.name);
     ul_input_close(&input);
     return result;
 }

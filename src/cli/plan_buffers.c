@@ -57,7 +57,7 @@ int cli_plan_buffers(const plan_request *request, ul_input *input)
                          ul_buffers_program(&list, &program) == UL_OK &&
                          compile(program, request, &plan) == UL_OK
                      ? deliver(request, &list, plan)
-                     : cli_complain("%s: %s", request->name, ul_last_error());
+                     : cli_complain_of(request->name);
     ul_plan_destroy(plan);
     ul_program_destroy(program);
     ul_buffers_clear(&list);

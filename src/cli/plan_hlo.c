@@ -40,7 +40,7 @@ static int choose_module(job *self, const ul_hlo_dump *dump)
         if (status != UL_OK || ul_compiled_stats_total(&stats, UL_ON_DEVICE) < most) {
             ul_hlo_clear(&module);
             if (status != UL_OK)
-                return cli_complain("%s: %s", dump->items[i], ul_last_error());
+                return cli_complain_of(dump->items[i]);
             continue;
         }
         most = ul_compiled_stats_total(&stats, UL_ON_DEVICE);
@@ -62,7 +62,7 @@ static int plan_and_print(job *self, const char *name)
         (self->request->json ? ul_hlo_write_json : ul_hlo_write_text)(&report, stdout);
         result = estimate.fits ? EXIT_FINE : EXIT_VERDICT_NO;
     } else {
-        cli_complain("%s: %s", name, ul_last_error());
+        cli_complain_of(name);
     }
     ul_xla_estimate_clear(&estimate);
     return result;
@@ -73,7 +73,7 @@ static int plan_folder(job *self)
     ul_hlo_dump dump;
     int result = ul_hlo_dump_list(self->request->path, &dump) == UL_OK
                      ? choose_module(self, &dump)
-                     : cli_complain("%s %s", self->request->name, ul_last_error());
+                     : cli_complain_of(self->request->name);
     if (result == EXIT_FINE)
         result = plan_and_print(self, self->report.path);
     ul_hlo_dump_clear(&dump);
@@ -85,10 +85,9 @@ int cli_plan_hlo(const plan_request *request, ul_input *input)
     job self = {request, .report = {request->path, .platform_given = request->platform != NULL}};
     if (request->platform && ul_xla_platform_parse(request->platform, &self.platform) != UL_OK)
         return cli_complain("--platform: %s", ul_last_error());
-    int result = !input ? plan_folder(&self)
-                 : ul_hlo_read(input, &self.module) == UL_OK
-                     ? plan_and_print(&self, request->name)
-                     : cli_complain("%s: %s", request->name, ul_last_error());
+    int result = !input                                      ? plan_folder(&self)
+                 : ul_hlo_read(input, &self.module) == UL_OK ? plan_and_print(&self, request->name)
+                                                             : cli_complain_of(request->name);
     ul_hlo_clear(&self.module);
     return result;
 }

@@ -1,7 +1,9 @@
 /* Messages and progress on standard error. */
 #include <stdarg.h>
+#include <string.h>
 #include <unistd.h>
 
+#include "base/strings.h"
 #include "base/wait.h"
 #include "cli/cli.h"
 #include "report/text.h"
@@ -54,4 +56,13 @@ int cli_complain(const char *format, ...)
     ul_put_inert(stderr, line);
     putc('\n', stderr);
     return EXIT_BAD_INPUT;
+}
+
+int cli_complain_of(const char *name)
+{
+    /* What is wrong with a file as a whole goes on from its name. */
+    bool goes_on = false;
+    for (ul_slice verb = {"is has holds cannot expands needs "}; ul_next_word(&verb);)
+        goes_on |= !strncmp(ul_last_error(), verb.text, verb.length + 1);
+    return cli_complain("%s%s %s", name, goes_on ? "" : ":", ul_last_error());
 }

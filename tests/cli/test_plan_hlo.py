@@ -66,6 +66,10 @@ def test_the_platform_can_be_given():
     assert "'npu' is not one of cpu, gpu, tpu" in refusal(sized(1), "--platform", "npu")
 
 
+def test_a_file_that_is_cut_off_late_gets_a_whole_sentence():
+    assert "standard input is truncated: its gzip" in refusal(STEP.read_bytes()[:-20])
+
+
 def test_a_dump_folder(tmp_path):
     (tmp_path / "module_0001.jit_a.before_optimizations.txt").write_text(sized(900))
     assert "holds no *after_optimizations.txt" in refusal(tmp_path)
