@@ -8,6 +8,7 @@ from pathlib import Path
 from bench import (
     attention,
     calls,
+    cpu,
     devices,
     dry_run,
     explaining,
@@ -48,6 +49,7 @@ def main() -> None:
         "packing": lambda: packing.packing(programs, args.buffers, args.minimalloc),
         "dry-run-accuracy": lambda: dry_run.accuracy(programs),
         "dry-run-cost": lambda: dry_run.cost(programs),
+        "cpu": lambda: cpu.cpu(programs),
         "calls": calls.calls,
         "attention": lambda: attention.attention(programs),
     }

@@ -1,4 +1,6 @@
 // PyTorch's allocator for the CPU, on ullage's for the host. native.py compiles it.
+#include <new>
+
 #include <c10/core/CPUAllocator.h>
 
 #include <ullage/host.h>
@@ -48,12 +50,14 @@ struct Allocator final : c10::Allocator {
 
 } // namespace
 
-// Tensors outlive static destructors, so the allocator is never destroyed.
+// Setting an allocator is not enough: UntypedStorage(), and so deepcopy(), ask for the default one
+// by name, and an older storage grows through it. So this one is built in the default's place.
 extern "C" void ullage_install()
 {
+    static_assert(sizeof(Allocator) == sizeof(c10::Allocator), "any allocator has room for it");
     static Allocator *const allocator = [] {
         former_deleter = c10::GetCPUAllocator()->raw_deleter();
-        return new Allocator;
+        return new (c10::GetDefaultCPUAllocator()) Allocator;
     }();
     c10::SetCPUAllocator(allocator, UINT8_MAX);
 }
