@@ -20,6 +20,11 @@ target_link_options(run_ops_pytorch PRIVATE -Wl,--no-as-needed -Wl,--allow-shlib
 target_link_libraries(run_ops_pytorch PRIVATE ops_rig cudart nvidia-ml
                       ${torch}/lib/libc10_cuda.so ${torch}/lib/libc10.so)
 
+# Users' machines compile PyTorch's hooks. This only tells `make lint` how.
+add_library(cpu_hook OBJECT EXCLUDE_FROM_ALL ../../python/ullage/_hooks/torch_cpu.cpp)
+target_compile_features(cpu_hook PRIVATE cxx_std_20)
+target_include_directories(cpu_hook SYSTEM PRIVATE ${torch}/include)
+
 # The other peer of attention: what the processor could do at best.
 add_executable(fma_peak ../fma.c)
 target_compile_options(fma_peak PRIVATE -O2 -march=native -ffp-contract=fast)

@@ -7,7 +7,7 @@ import pytest
 
 import ullage
 from drivers import environment
-from helpers import python
+from helpers import ROOT, python
 
 START = """
 import numpy as np, ullage
@@ -86,13 +86,26 @@ def test_under_a_limit_on_addresses_the_rest_of_the_program_keeps_most():
     script = """
         import mmap, resource
         used = int(open("/proc/self/statm").read().split()[0]) * 4096
-        if used < 2**40:  # A sanitizer takes terabytes.
-            resource.setrlimit(resource.RLIMIT_AS, (used + 4096 * MIB,) * 2)
+        resource.setrlimit(resource.RLIMIT_AS, (used + 4096 * MIB,) * 2)
         small = np.ones(1000)
         for size in range(100, 2000, 100):
             np.empty(size * MIB, "uint8")
         print(len(mmap.mmap(-1, 1500 * MIB)) // MIB)"""
     assert hooked(script) == "1500\n"
+
+
+def test_what_the_kernel_refuses_is_a_memory_error():
+    script = """
+        import resource
+        used = int(open("/proc/self/statm").read().split()[5]) * 4096
+        resource.setrlimit(resource.RLIMIT_DATA, (used + 64 * MIB,) * 2)
+        hole, wall = np.ones(MIB), np.ones(MIB)
+        del hole
+        try:
+            np.ones(16 * MIB)
+        except MemoryError:
+            print(np.ones(4 * MIB).sum() / MIB, wall.sum() / MIB)"""
+    assert hooked(script) == "4.0 1.0\n"
 
 
 def test_a_streams_function_may_make_arrays_while_the_cache_is_emptied():
@@ -112,3 +125,10 @@ def test_another_version_is_refused_by_name(monkeypatch):
     monkeypatch.setattr(np, "__version__", "3.0.0.dev0")
     with pytest.raises(RuntimeError, match=r"cannot hook NumPy 3\.0\.0\.dev0: it needs 1\.23"):
         ullage.numpy.install()
+
+
+def test_the_manuals_example_runs():
+    script = f"""
+        import doctest
+        print(*doctest.testfile("{ROOT / "docs/cpu.md"}", False))"""
+    assert python(script, environment()) == "0 5\n"

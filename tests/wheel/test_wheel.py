@@ -29,6 +29,7 @@ def check(programs):
     script = """
         import numpy as np, ullage
         assert "site-packages" in ullage.__file__
+        assert open(ullage.__path__[0] + "/_hooks/torch_cpu.cpp").read()
         ullage.set_device("host")
         ullage.record_memory_history()
         print(ullage.from_numpy(np.ones(1 << 20)).numpy().sum(), ullage.max_memory_allocated())

@@ -9,7 +9,7 @@
 #include "device/host/bytes.h"
 
 #define LONGEST_PERIOD 16 /* Seconds. */
-#define SOON_NS (4 * LONGEST_PERIOD * INT64_C(1000000000))
+#define SOON_NS (INT64_C(4000000000) * LONGEST_PERIOD)
 
 static atomic_bool watching;
 

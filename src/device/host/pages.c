@@ -150,18 +150,16 @@ ul_status ul_host_pages_enable(void *self, uint64_t address, uint64_t size)
     pthread_mutex_lock(&pages->lock);
     pages->mapped += size;
     forget_vacated(pages, address, end);
-    if (pages->mapped <= pages->most_moving)
-        address = fill_from_vacated(pages, address, end);
-    if (address < end)
+    uint64_t bare =
+        pages->mapped <= pages->most_moving ? fill_from_vacated(pages, address, end) : address;
+    if (bare < end)
         drop_vacated(pages);
     pthread_mutex_unlock(&pages->lock);
-    if (address == end)
-        return UL_OK;
-    if (pages->huge)
-        madvise(ul_pointer(address), end - address, MADV_HUGEPAGE);
-    return mprotect(ul_pointer(address), end - address, PROT_READ | PROT_WRITE)
-               ? ul_memory_refuse(size)
-               : UL_OK;
+    if (bare < end && pages->huge)
+        madvise(ul_pointer(bare), end - bare, MADV_HUGEPAGE);
+    /* All of it: what has moved in may come from a run that this very call refused before. */
+    return mprotect(ul_pointer(address), size, PROT_READ | PROT_WRITE) ? ul_memory_refuse(size)
+                                                                       : UL_OK;
 }
 
 void ul_host_page_unmap(void *self, uint64_t address, uint64_t size)
