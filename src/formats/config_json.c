@@ -2,7 +2,8 @@
 
 #ifdef UL_HAVE_YAJL
 #include <string.h>
-#include <yajl/yajl_parse.h>
+
+#include "formats/json_parser.h"
 
 typedef struct reader {
     ul_config_parser *parser;
@@ -74,26 +75,26 @@ static ul_status fail_on_syntax(reader *self)
     return UL_ERR_FORMAT;
 }
 
+static ul_status parse(void *context, yajl_handle handle)
+{
+    reader *self = context;
+    self->handle = handle;
+    yajl_config(handle, yajl_allow_comments, 1);
+    yajl_status result =
+        yajl_parse(handle, (const unsigned char *)self->parser->text, self->parser->length);
+    if (result == yajl_status_ok) {
+        caught_up(self);
+        result = yajl_complete_parse(handle);
+    }
+    return result == yajl_status_error ? fail_on_syntax(self) : self->status;
+}
+
 ul_status ul_config_parse_json(ul_config_parser *parser)
 {
     static const yajl_callbacks CALLBACKS = {on_null,  on_boolean, NULL,      NULL,
                                              on_text,  on_string,  on_object, on_string,
                                              on_close, on_array,   on_close};
-    reader self = {parser};
-    if (!(self.handle = yajl_alloc(&CALLBACKS, NULL, &self)))
-        return ul_fail_host_memory();
-    yajl_config(self.handle, yajl_allow_comments, 1);
-    yajl_config(self.handle, yajl_dont_validate_strings, 1);
-    yajl_status result =
-        yajl_parse(self.handle, (const unsigned char *)parser->text, parser->length);
-    if (result == yajl_status_ok) {
-        caught_up(&self);
-        result = yajl_complete_parse(self.handle);
-    }
-    if (result == yajl_status_error)
-        self.status = fail_on_syntax(&self);
-    yajl_free(self.handle);
-    return self.status;
+    return ul_json_with_parser(&CALLBACKS, parse, &(reader){parser});
 }
 #else
 ul_status ul_config_parse_json(ul_config_parser *parser)

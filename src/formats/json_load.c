@@ -2,9 +2,9 @@
 
 #ifdef UL_HAVE_YAJL
 #include <inttypes.h>
-#include <yajl/yajl_parse.h>
 
 #include "base/size.h"
+#include "formats/json_parser.h"
 
 #define MAX_ENTRIES 512
 
@@ -19,6 +19,7 @@ typedef struct loader {
     ul_pickle_digest *digest;
     void *context;
     ul_value *root;
+    ul_input *input;
     level levels[UL_MAX_NESTING];
     size_t depth;
     size_t hidden_at;           /* The depth of an unknown key whose value is being read, or 0. */
@@ -170,8 +171,10 @@ static ul_status refuse(const loader *self, yajl_handle parser, uint64_t offset)
     return UL_ERR_FORMAT;
 }
 
-static ul_status parse(loader *self, yajl_handle parser, ul_input *input)
+static ul_status parse(void *context, yajl_handle parser)
 {
+    loader *self = context;
+    ul_input *input = self->input;
     /* yajl reads an unfinished token again with each piece, so the pieces grow with it. */
     for (uint64_t unfinished = 0;; input->at = input->end) {
         UL_TRY(ul_input_fill(input, unfinished + 1));
@@ -201,13 +204,8 @@ ul_status ul_json_load(ul_input *input, ul_values *values, ul_pickle_digest *dig
                                              .yajl_end_map = on_close,
                                              .yajl_start_array = on_array,
                                              .yajl_end_array = on_close};
-    loader self = {values, digest, context, root};
-    yajl_handle parser = yajl_alloc(&CALLBACKS, NULL, &self);
-    if (!parser)
-        return ul_fail_host_memory();
-    yajl_config(parser, yajl_dont_validate_strings, 1); /* Names are written as they come. */
-    ul_status status = parse(&self, parser, input);
-    yajl_free(parser);
+    loader self = {values, digest, context, root, input};
+    ul_status status = ul_json_with_parser(&CALLBACKS, parse, &self);
     free(self.entries.items);
     return status;
 }
