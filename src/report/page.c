@@ -1,5 +1,7 @@
 #include "report/page.h"
 
+#include <string.h>
+
 #include "base/file.h"
 #include "report/page_tables.h"
 #include "report/page_texts.h"
@@ -16,24 +18,33 @@ static const char HEAD[] =
 /* What is written to `file` is held back, to be escaped. */
 typedef struct draft {
     FILE *file;
-    char *text;
-    size_t length;
+    UL_ARRAY(char) text;
 } draft;
+
+/* Unlike open_memstream(), which in glibc drops what it has no room for and reports nothing. */
+static ssize_t add_to_draft(void *cookie, const char *bytes, size_t size)
+{
+    draft *self = cookie;
+    if (UL_RESERVE(self->text, self->text.count + size + 1) != UL_OK)
+        return 0;
+    memcpy(self->text.items + self->text.count, bytes, size);
+    self->text.items[self->text.count += size] = '\0';
+    return (ssize_t)size;
+}
 
 static ul_status open_draft(draft *self)
 {
-    *self = (draft){0};
-    self->file = open_memstream(&self->text, &self->length);
+    *self = (draft){fopencookie(self, "w", (cookie_io_functions_t){.write = add_to_draft})};
     return self->file ? UL_OK : ul_fail_host_memory();
 }
 
 static ul_status close_draft(draft *self, void (*put)(const char *text, FILE *file), FILE *file)
 {
     bool whole = !ferror(self->file);
-    whole = !fclose(self->file) && whole && self->text;
-    if (whole)
-        put(self->text, file);
-    free(self->text);
+    whole = !fclose(self->file) && whole;
+    if (whole && self->text.items)
+        put(self->text.items, file);
+    free(self->text.items);
     return whole ? UL_OK : ul_fail_host_memory();
 }
 
