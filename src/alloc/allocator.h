@@ -55,7 +55,8 @@ struct ul_allocator {
     uint64_t capacity;     /* The most that its source could give. */
     uint64_t largest;      /* The largest request that it takes. */
     uint64_t limit;
-    bool has_waited; /* The request in hand has, for its stream; or must not. */
+    bool has_waited;   /* The request in hand has, for its stream; or must not. */
+    bool went_without; /* A call did without host memory, so a choice or a message may differ. */
     ul_pending pending;
     ul_history history;
 
@@ -75,8 +76,9 @@ struct ul_allocator {
     UL_ARRAY(uint64_t) loose_pages; /* See alloc/memory.h. */
     size_t page_count;
 
-    ul_stream *_Atomic immediate; /* That of ul_host_alloc(), once that is used. It never has work. */
-    ul_graph *captures; /* Those that go on now. */
+    ul_stream
+        *_Atomic immediate; /* That of ul_host_alloc(), once that is used. It never has work. */
+    ul_graph *captures;     /* Those that go on now. */
     ul_region *regions;
     ul_peaks carried; /* See usage.c. */
     ul_fork_guard guard;

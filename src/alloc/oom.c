@@ -52,6 +52,7 @@ ul_status ul_fail_out_of_memory(ul_allocator *allocator, const ul_heap *heap, ui
     uint64_t reserved = ul_reserved_bytes(allocator);
     uint64_t active = ul_allocator_current(allocator, UL_ACTIVE_BYTES);
     uint64_t largest = largest_free_block(allocator);
+    allocator->went_without |= largest == UINT64_MAX;
     return ul_fail(UL_ERR_NO_DEVICE_MEMORY,
                    "out of memory: asked for %s (%" PRIu64 " bytes). The allocator holds %s%s: %s "
                    "in use and %s cached, where the largest free block is %s. %s%s",

@@ -182,6 +182,8 @@ static ul_status replay_once(const ul_timeline *timeline, const ul_replay_option
     if (status == UL_OK || status == UL_ERR_NO_DEVICE_MEMORY) {
         status = out->held_at_failure ? UL_OK : ul_get_stats(player.allocator, &out->stats);
         out->driver_calls = player.allocator->driver_calls;
+        if (player.allocator->went_without)
+            status = ul_fail_host_memory();
     }
     ul_player_close(&player);
     return status;

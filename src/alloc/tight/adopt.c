@@ -193,14 +193,17 @@ void ul_tight_adopt(ul_tight_heap *heap)
     ul_learner *learner = &heap->learner;
     draft plan = {.period = learner->period};
     uint64_t delay = learner->run;
-    if (learner->run >= heap->base.lane->table.count / LIVE_BLOCKS_PER_REQUEST &&
-        (plan.layout.step = calloc(plan.period, sizeof(ul_request)))) {
-        uint32_t longest = ul_learner_predict(learner, plan.layout.step);
+    ul_status status = UL_OK;
+    if (learner->run >= heap->base.lane->table.count / LIVE_BLOCKS_PER_REQUEST) {
+        plan.layout.step = calloc(plan.period, sizeof(ul_request));
+        uint32_t longest = plan.layout.step ? ul_learner_predict(learner, plan.layout.step) : 0;
         if (!longest && learner->run < MAX_ROUNDS * plan.period)
             delay = plan.period / 32 + 1;
-        if (build(heap, &plan, longest) == UL_OK)
+        status = plan.layout.step ? build(heap, &plan, longest) : UL_ERR_NO_HOST_MEMORY;
+        if (status == UL_OK)
             heap->layout = plan.layout;
     }
+    heap->base.allocator->went_without |= status == UL_ERR_NO_HOST_MEMORY;
     if (!heap->layout.next) {
         ul_learner_postpone(learner, delay);
         ul_layout_clear(&plan.layout);

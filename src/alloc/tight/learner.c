@@ -9,13 +9,14 @@
 #define PERIODS_COMPARED 4
 
 /* Mapped rather than allocated, so that a heap with few requests touches little of it. */
-void ul_learner_start(ul_learner *learner)
+bool ul_learner_start(ul_learner *learner)
 {
     if (learner->notes)
-        return;
+        return true;
     void *notes =
         mmap(NULL, sizeof(ul_notes), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     learner->notes = notes == MAP_FAILED ? NULL : notes;
+    return learner->notes;
 }
 
 void ul_learner_clear(ul_learner *learner)

@@ -39,8 +39,8 @@ typedef struct ul_learner {
     uint32_t credit, credited_at; /* Bounds looking back to a constant for each request. */
 } ul_learner;
 
-/* Without memory for its notes, it learns nothing. */
-void ul_learner_start(ul_learner *learner);
+/* Without memory for its notes, it returns false and learns nothing. */
+bool ul_learner_start(ul_learner *learner);
 void ul_learner_clear(ul_learner *learner);
 
 static inline ul_request *ul_learner_at(const ul_learner *learner, uint32_t time)

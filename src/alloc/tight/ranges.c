@@ -28,7 +28,8 @@ static ul_status release_dead_ranges(ul_tight_heap *heap, bool pressed)
     ul_allocator *allocator = heap->base.allocator;
     for (size_t i = 0; i < allocator->heaps.count; i++) {
         ul_heap *other = allocator->heaps.items[i];
-        if (other->pool ? other->pool->released : other == &heap->base && ul_heap_is_immediate(other))
+        if (other->pool ? other->pool->released
+                        : other == &heap->base && ul_heap_is_immediate(other))
             UL_TRY(
                 ul_tight_release_all(ul_as_tight(other), &(ul_demand){heap, .pressed = pressed}));
     }
@@ -40,7 +41,7 @@ static ul_status add_range(ul_tight_heap *heap, uint64_t size, bool pressed, ul_
     UL_TRY(release_dead_ranges(heap, pressed));
     /* On the host a layout would save only moves, which are cheap, and would hold more memory. */
     if (!heap->base.pool && !ul_heap_is_immediate(&heap->base))
-        ul_learner_start(&heap->learner);
+        heap->base.allocator->went_without |= !ul_learner_start(&heap->learner);
     /* Address space may be limited too. */
     for (uint64_t wanted = ul_max(range_size(&heap->base), size);;
          wanted = ul_max(wanted / 2, size)) {
