@@ -56,7 +56,7 @@ typedef struct ul_backend {
     ul_status (*pages_enable)(void *self, uint64_t address, uint64_t size);
 
     /* Sizes are not 0. Both default to the host's own where memory is `host_accessible`; otherwise
-     * fill() defaults to copies, and waits for them. */
+     * fill() defaults to copies. */
     ul_status (*copy)(void *self, void *stream, uint64_t to, uint64_t from, uint64_t size,
                       ul_direction direction);
     ul_status (*fill)(void *self, void *stream, uint64_t to, uint8_t byte, uint64_t size);

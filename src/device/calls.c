@@ -5,6 +5,7 @@
 #include "device/device.h"
 
 typedef struct relayed_call {
+    ul_stream *stream;
     ul_event *reached;
     void (*function)(void *);
     void *argument;
@@ -22,7 +23,8 @@ static void relay(void *argument)
     sem_destroy(&call->described);
     if (call->held) {
         const ul_device *device = call->reached->device;
-        (void)ul_event_synchronize(call->reached);
+        if (ul_event_synchronize(call->reached) != UL_OK)
+            call->stream->mishap = UL_CALLED_EARLY;
         call->function(call->argument);
         device->ops.stream_resume(device->backend, call->hold);
     }
@@ -49,7 +51,7 @@ static ul_status queue_relayed(ul_stream *stream, void (*function)(void *), void
     relayed_call *call = malloc(sizeof *call);
     if (!call)
         return ul_fail_host_memory();
-    *call = (relayed_call){.function = function, .argument = argument};
+    *call = (relayed_call){stream, .function = function, .argument = argument};
     sem_init(&call->described, 0, 0);
     ul_status status = ul_worker_submit(stream->relay, (ul_milestone){0}, relay, call);
     if (status != UL_OK) {

@@ -3,7 +3,7 @@
 
 #include "device/device.h"
 
-#define FILL_CHUNK (4 * UL_MIB)
+#define SEED_SIZE 1024
 
 /* A fill if there is no `from`. */
 typedef struct host_write {
@@ -65,21 +65,23 @@ ul_status ul_copy(ul_device *device, ul_stream *stream, void *to, const void *fr
     return size ? queue_copy(stream, to, from, size, direction) : UL_OK;
 }
 
+static uint8_t seeds[UINT8_MAX + 1][SEED_SIZE];
+
+static void make_seeds(void)
+{
+    for (int byte = 0; byte <= UINT8_MAX; byte++)
+        memset(seeds[byte], byte, SEED_SIZE);
+}
+
+/* A seed from the host, which then doubles on the device. No memory has to outlast the copies. */
 static ul_status fill_by_copies(ul_stream *stream, char *to, uint8_t byte, uint64_t size)
 {
-    uint64_t chunk = ul_min(size, FILL_CHUNK);
-    void *pattern = malloc(chunk);
-    if (!pattern)
-        return ul_fail_host_memory();
-    memset(pattern, byte, chunk);
-    ul_status status = UL_OK;
-    for (uint64_t at = 0; status == UL_OK && at < size; at += chunk)
-        status = queue_copy(stream, to + at, pattern, ul_min(chunk, size - at), UL_HOST_TO_DEVICE);
-    ul_status waited = ul_stream_wait(stream);
-    /* A stream that cannot be waited for may yet read the pattern, which is then better lost. */
-    if (waited == UL_OK || ul_stream_wait(stream) == UL_OK)
-        free(pattern);
-    return status == UL_OK ? waited : status; // NOLINT(clang-analyzer-unix.Malloc)
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_seeds);
+    UL_TRY(queue_copy(stream, to, seeds[byte], ul_min(size, SEED_SIZE), UL_HOST_TO_DEVICE));
+    for (uint64_t done = SEED_SIZE; done < size; done *= 2)
+        UL_TRY(queue_copy(stream, to + done, to, ul_min(done, size - done), UL_DEVICE_TO_DEVICE));
+    return UL_OK;
 }
 
 ul_status ul_fill(ul_device *device, ul_stream *stream, void *to, uint8_t byte, uint64_t size)

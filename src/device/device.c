@@ -37,7 +37,7 @@ static void on_fork(void *owner, ul_fork_stage stage)
         if (stream->relay)
             ul_worker_revive(stream->relay);
         if (device->ops.after_fork(device->backend, stream->native))
-            stream->lost_work = true;
+            stream->mishap = UL_LOST_TO_A_FORK;
     }
 }
 
@@ -63,14 +63,16 @@ ul_status ul_device_create(const ul_backend *backend, const ul_device_info *info
     return UL_OK;
 }
 
-ul_status ul_device_adopt(ul_device *device, void *backend, void (*close)(ul_device *))
+ul_status ul_device_adopt(ul_device **device, void *backend, void (*close)(ul_device *))
 {
-    device->backend = backend;
-    device->has_backend = true;
-    device->close = close;
-    ul_status status = ul_device_enter(device);
-    if (status != UL_OK)
-        ul_device_close(device);
+    (*device)->backend = backend;
+    (*device)->has_backend = true;
+    (*device)->close = close;
+    ul_status status = ul_device_enter(*device);
+    if (status != UL_OK) {
+        ul_device_close(*device);
+        *device = NULL;
+    }
     return status;
 }
 
@@ -79,7 +81,8 @@ void ul_device_close(ul_device *device)
     if (!device || !device->close)
         return;
     /* One stream may be waiting on another, so all finish before any goes. */
-    (void)ul_device_synchronize(device);
+    if (device->state == UL_DEVICE_OPEN)
+        (void)ul_device_synchronize(device);
     ul_fork_unwatch(&device->guard);
     if (device->has_current)
         pthread_key_delete(device->current);

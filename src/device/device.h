@@ -16,6 +16,9 @@
 #define UL_ALIGNMENT ((uint64_t)512)
 #define UL_MAX_CAPACITY (1024 * UL_TIB)
 
+/* What went wrong on a stream with nobody to tell. The next wait for it fails, once. */
+typedef enum ul_mishap { UL_NO_MISHAP, UL_LOST_TO_A_FORK, UL_CALLED_EARLY } ul_mishap;
+
 /* Lives as long as its device, because blocks refer to it: the last release only parks it for the
  * next stream that is created or wrapped. */
 struct ul_stream {
@@ -26,7 +29,7 @@ struct ul_stream {
     void *_Atomic native;  /* That one, or a wrapped one. */
     void *unwrapped;       /* The handle that it last stood for, until it has another owner. */
     atomic_uint callers;   /* Threads that hold no reference but are using `native`. */
-    atomic_bool lost_work; /* To a fork(). */
+    _Atomic ul_mishap mishap;
 
     /* Where the back end cannot say whether a stream is idle. */
     _Atomic uint64_t queued, finished; /* Counts of ullage's own work. */
@@ -88,8 +91,8 @@ ul_device_info ul_backend_defaults(const ul_backend *backend);
 ul_status ul_device_create(const ul_backend *backend, const ul_device_info *info, ul_device **out);
 
 /* Makes it a device of the caller's own, on a back end that is open already. `close` frees that
- * and its streams. On failure the device is closed. */
-ul_status ul_device_adopt(ul_device *device, void *backend, void (*close)(ul_device *));
+ * and its streams. On failure the device is closed, and *device is NULL. */
+ul_status ul_device_adopt(ul_device **device, void *backend, void (*close)(ul_device *));
 
 /* Comes before anything that reaches the back end. */
 ul_status ul_device_enter(ul_device *device);

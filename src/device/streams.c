@@ -57,7 +57,7 @@ static ul_status take_stream(ul_device *device, ul_stream **out)
 static void hand_out(ul_stream *stream)
 {
     if (stream->index && !stream->references++) {
-        stream->lost_work = false;
+        stream->mishap = UL_NO_MISHAP;
         stream->unwrapped = NULL;
     }
 }

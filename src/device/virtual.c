@@ -311,7 +311,7 @@ ul_status ul_virtual_open(const ul_virtual_options *options, ul_device **out)
     info.accelerator = false;
     ul_status status = ul_device_create(&VIRTUAL, &info, out);
     if (status == UL_OK)
-        return ul_device_adopt(*out, self, virtual_close);
+        return ul_device_adopt(out, self, virtual_close);
     free(self);
     return status;
 }

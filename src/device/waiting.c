@@ -97,10 +97,16 @@ ul_status ul_stream_capture_id(ul_stream *stream, uint64_t *id)
                                : UL_OK;
 }
 
-static ul_status report_lost_work(ul_stream *stream)
+static ul_status report_mishap(ul_stream *stream)
 {
-    if (!atomic_exchange(&stream->lost_work, false))
+    ul_mishap mishap = atomic_exchange(&stream->mishap, UL_NO_MISHAP);
+    if (mishap == UL_NO_MISHAP)
         return UL_OK;
+    if (mishap == UL_CALLED_EARLY)
+        return ul_fail(UL_ERR_DRIVER,
+                       "a function on a stream of %s may have been called too early, because the "
+                       "wait for the work before it failed",
+                       stream->device->info.name);
     return ul_fail(UL_ERR_UNSUPPORTED,
                    "a stream of %s had unfinished work when this process was forked, and that work "
                    "did not run here. Synchronise before a fork.",
@@ -113,7 +119,7 @@ ul_status ul_stream_synchronize(ul_device *device, ul_stream *stream)
         return ul_fail_null();
     UL_TRY(ul_device_resolve(device, &stream));
     UL_TRY(ul_stream_wait_seen(stream));
-    return report_lost_work(stream);
+    return report_mishap(stream);
 }
 
 static ul_status wait_for_all(ul_device *device)
@@ -124,8 +130,8 @@ static ul_status wait_for_all(ul_device *device)
     ul_status status = UL_OK;
     for (uint32_t i = 0; i < device->stream_count; i++) {
         UL_TRY(ul_stream_wait(device->streams[i]));
-        if (report_lost_work(device->streams[i]) != UL_OK)
-            status = UL_ERR_UNSUPPORTED;
+        ul_status reported = report_mishap(device->streams[i]);
+        status = reported == UL_OK ? status : reported;
     }
     return status;
 }

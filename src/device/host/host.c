@@ -170,7 +170,7 @@ ul_status ul_device_open_host(uint64_t capacity, ul_device **out)
     UL_TRY(host_open(0, &backend));
     ul_status status = ul_device_create(&ul_host_backend, &info, out);
     if (status == UL_OK)
-        return ul_device_adopt(*out, backend, host_close);
+        return ul_device_adopt(out, backend, host_close);
     free(backend);
     return status;
 }
