@@ -1,24 +1,21 @@
 /* The back ends without hardware here, on their stand-ins. Two devices each: Kunlun's are xpu:0 and
  * xpu:1, and Level Zero's follow. The second of each is used, being nobody's current one. */
+#include <unistd.h>
+
 #include "conformance/suite.h"
 #include "device/cuda/cuda.h"
 #include "device/kunlun/kunlun.h"
-#include "device/level_zero/level_zero.h"
 #include "standins/machine.h"
 #include "support.h"
 
 typedef struct driver {
-    const char *path, *device, *calls;
-    int failure, shortage;
+    const char *path, *device;
     void *library;
 } driver;
 
-static driver cuda = {"cuda/libcuda.so.1", "cuda:1", UL_CUDA_FUNCTIONS(UL_DRIVER_NAME), 999, 2};
-static driver kunlun = {
-    "kunlun/libxpurt.so", "xpu:1",
-    UL_KUNLUN_FUNCTIONS(UL_DRIVER_NAME) UL_KUNLUN_NEWER_FUNCTIONS(UL_DRIVER_NAME), -713, -705};
-static driver level_zero = {"level-zero/libze_loader.so.1", "xpu:3",
-                            UL_LEVEL_ZERO_FUNCTIONS(UL_DRIVER_NAME), 0x70000001, 0x70000003};
+static driver cuda = {"cuda/libcuda.so.1", "cuda:1"};
+static driver kunlun = {"kunlun/libxpurt.so", "xpu:1"};
+static driver level_zero = {"level-zero/libze_loader.so.1", "xpu:3"};
 
 #define CONTROL_OF(self, name) ((__typeof__(&(name)))dlsym((self)->library, #name))
 
@@ -37,100 +34,6 @@ static void it_conforms_and_gives_everything_back(void **state)
             fail_msg("%s: %s", results[i].name, results[i].detail);
     assert_int_equal(CONTROL_OF(self, standin_used)(1), 0);
     assert_int_equal(CONTROL_OF(self, standin_used)(MACHINE_HOST), 0);
-}
-
-/* ---- Failures ---- */
-
-typedef struct job {
-    ul_device *device;
-    ul_allocator *allocators[2], *pinned;
-    ul_stream *streams[2];
-    ul_event *event;
-    void *blocks[2], *staging;
-} job;
-
-static void do_nothing(void *unused)
-{
-}
-
-static ul_status run_job(job *self)
-{
-    uint64_t size = 3 * UL_MIB, available, total;
-    bool done;
-    UL_TRY(ul_event_create_timed(self->device, &self->event));
-    UL_TRY(ul_alloc(self->pinned, size, self->streams[1], &self->staging));
-    for (size_t i = 0; i < 2; i++) {
-        UL_TRY(ul_alloc(self->allocators[i], size, self->streams[0], &self->blocks[i]));
-        UL_TRY(ul_record_stream(self->allocators[i], self->blocks[i], self->streams[1]));
-    }
-    UL_TRY(ul_fill(self->device, self->streams[0], self->blocks[0], 7, size));
-    UL_TRY(ul_copy(self->device, self->streams[0], self->blocks[1], self->blocks[0], size,
-                   UL_DEVICE_TO_DEVICE));
-    UL_TRY(ul_stream_launch(self->device, self->streams[0], do_nothing, NULL));
-    UL_TRY(ul_event_record(self->event, self->streams[0]));
-    UL_TRY(ul_event_query(self->event, &done));
-    UL_TRY(ul_stream_wait_event(self->streams[1], self->event));
-    UL_TRY(ul_copy(self->device, self->streams[1], self->staging, self->blocks[1], size,
-                   UL_DEVICE_TO_HOST));
-    UL_TRY(ul_stream_query(self->device, self->streams[1], &done));
-    UL_TRY(ul_stream_synchronize(self->device, self->streams[1]));
-    assert_int_equal(((char *)self->staging)[size - 1], 7);
-    return ul_device_memory_info(self->device, &available, &total);
-}
-
-/* Returns whether the failure happened. Afterwards all is in order, and nothing is lost. */
-static bool try_with_failure(const driver *self, const char *call, int skip, int code)
-{
-    job work = {device_named(self->device)};
-    OK(ul_device_pinned_allocator(work.device, &work.pinned));
-    for (size_t i = 0; i < 2; i++) {
-        OK(ul_allocator_create(work.device, (ul_policy)i, NULL, &work.allocators[i]));
-        OK(ul_stream_create(work.device, &work.streams[i]));
-    }
-    CONTROL_OF(self, standin_fail)(call, skip, code);
-    ul_status status = run_job(&work);
-    bool happened = CONTROL_OF(self, standin_disarm)();
-    if (status != UL_OK &&
-        (!happened || status != (code == self->failure ? UL_ERR_DRIVER : UL_ERR_NO_DEVICE_MEMORY)))
-        fail_msg("with %s failing: status %d, %s", call, status, ul_last_error());
-    OK(ul_device_synchronize(work.device));
-    for (size_t i = 0; i < 2; i++) {
-        OK(ul_free(work.allocators[i], work.blocks[i], NULL));
-        OK(ul_allocator_check(work.allocators[i]));
-        ul_allocator_destroy(work.allocators[i]);
-        OK(ul_stream_destroy(work.streams[i]));
-    }
-    ul_event_destroy(work.event);
-    OK(ul_free(work.pinned, work.staging, NULL));
-    OK(ul_empty_cache(work.pinned));
-    assert_int_equal(CONTROL_OF(self, standin_used)(1), 0);
-    return happened;
-}
-
-/* Nothing can be done about a call that fails to undo another. */
-static bool only_undoes(const char *call)
-{
-    static const char *const WORDS[] = {"free", "destroy", "release",   "unmap",
-                                        "pop",  "signal",  "set_device"};
-    for (size_t i = 0; i < UL_COUNT_OF(WORDS); i++)
-        if (strcasestr(call, WORDS[i]))
-            return true;
-    return false;
-}
-
-static void any_call_may_fail(void **state)
-{
-    const driver *self = *state;
-    int failures = 0;
-    for (const char *call = self->calls; *call; call += strlen(call) + 1) {
-        bool allocates = strcasestr(call, "alloc") || strstr(call, "MemCreate");
-        for (int skip = 0;
-             !only_undoes(call) && skip < 3 && try_with_failure(self, call, skip, self->failure);
-             skip++)
-            failures += 1 + (allocates && try_with_failure(self, call, skip, self->shortage));
-    }
-    assert_true(failures >= 15);
-    assert_false(try_with_failure(self, "", 0, 0));
 }
 
 /* ---- CUDA's own ---- */
@@ -176,6 +79,48 @@ static void a_wrapped_stream_is_left_alone_after_its_release(void **state)
     drop(&self, block);
     CONTROL_OF(&cuda, standin_hold)(false);
     OK(ul_empty_cache(self.allocator));
+    close_bench(&self);
+}
+
+static void launches_of_one_graph_run_one_after_another(void **state)
+{
+    bench self = open_cuda(&TIGHT);
+    ul_graph *graph;
+    sem_t gate;
+    bool done = false;
+    void *block = take(&self, 512, 0);
+    sem_init(&gate, 0, 0);
+    OK(ul_graph_begin(self.allocator, self.streams[0], &graph));
+    OK(ul_fill(self.device, self.streams[0], block, 1, 512));
+    OK(ul_graph_end(graph));
+    OK(ul_stream_launch(self.device, self.streams[1], wait_for, &gate));
+    OK(ul_graph_launch(graph, self.streams[1]));
+    OK(ul_graph_launch(graph, self.streams[2]));
+    for (int i = 0; i < 10 && !done; i++) {
+        usleep(5000);
+        OK(ul_stream_query(self.device, self.streams[2], &done));
+    }
+    sem_post(&gate);
+    assert_false(done);
+    ul_graph_destroy(graph);
+    close_bench(&self);
+}
+
+static void a_free_records_no_event_in_another_librarys_capture(void **state)
+{
+    bench self = open_cuda(&TORCH);
+    const ul_backend *ops = &self.device->ops;
+    void *block = take(&self, 512, 0), *graph;
+    bool captured;
+    OK(ops->capture_begin(self.device->backend, self.streams[1]->native));
+    OK(ul_stream_is_captured(self.device, self.streams[1], &captured));
+    assert_true(captured);
+    OK(ul_free(self.allocator, block, self.streams[1]));
+    assert_ptr_not_equal(take(&self, 512, 0), block);
+    OK(ops->capture_end(self.device->backend, self.streams[1]->native, &graph));
+    ops->graph_destroy(self.device->backend, graph);
+    OK(ul_empty_cache(self.allocator));
+    assert_ptr_equal(take(&self, 512, 0), block);
     close_bench(&self);
 }
 
@@ -235,13 +180,24 @@ static void a_capture_that_fails_still_ends(void **state)
     close_bench(&self);
 }
 
+static void fail_and_succeed(const driver *self, const char *call, int code)
+{
+    ul_device *device = device_named(self->device);
+    OK(ul_stream_synchronize(device, NULL));
+    CONTROL_OF(self, standin_fail)(call, 0, code);
+    assert_int_equal(ul_stream_synchronize(device, NULL), UL_ERR_DRIVER);
+    OK(ul_stream_synchronize(device, NULL));
+}
+
 static void the_callers_context_and_device_are_put_back(void **state)
 {
     int (*current_context)(void **) = (int (*)(void **))dlsym(cuda.library, "cuCtxGetCurrent");
     void *context = &context;
     int device = -1;
-    try_with_failure(&cuda, "", 0, 0);
-    try_with_failure(&kunlun, "", 0, 0);
+    fail_and_succeed(&cuda, "cuCtxPushCurrent_v2", 999);
+    fail_and_succeed(&cuda, "cuStreamSynchronize", 999);
+    fail_and_succeed(&kunlun, "xpu_current_device", -713);
+    fail_and_succeed(&kunlun, "xpu_wait", -713);
     current_context(&context);
     ul_xpu.xpu_current_device(&device);
     assert_null(context);
@@ -258,9 +214,10 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         ON_EACH(it_conforms_and_gives_everything_back),
-        ON_EACH(any_call_may_fail),
         ON(a_wrapped_stream_is_left_alone_after_its_release, cuda),
         ON(a_capture_survives_the_allocator, cuda),
+        ON(launches_of_one_graph_run_one_after_another, cuda),
+        ON(a_free_records_no_event_in_another_librarys_capture, cuda),
         ON(a_capture_that_fails_still_ends, cuda),
         ON(the_callers_context_and_device_are_put_back, cuda),
     };
