@@ -3,11 +3,13 @@
 import contextlib
 import logging
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 
@@ -211,6 +213,31 @@ def test_parameters_their_views_and_their_autocast_copies_stay():
         loss = (nn.functional.linear(x, weight) @ weight.t()).sum() + chain(weight[1:], 1)
     assert moved() == 0 and block.stats.argument_size_in_bytes == 2 * SIZE
     loss.backward()
+
+
+def test_a_parameter_can_be_sharded_and_gathered_again_between_the_passes():
+    x, weight = leaf(), nn.Parameter(torch.ones(64, 64))
+    with offload():
+        loss = (x * weight).sum()
+    gathered = StorageWeakRef(weight.untyped_storage())
+    weight.data = torch.empty(0)
+    assert gathered.expired()
+    weight.data = torch.full((64, 64), 2.0)
+    assert torch.equal(torch.autograd.grad(loss, x)[0], weight)
+
+
+def test_threads_share_a_device():
+    def train(x):
+        for _ in range(5):
+            with offload(lag=1):
+                loss = chain(x, 20)
+            (gradient,) = torch.autograd.grad(loss, x)
+        return gradient
+
+    inputs = [leaf() for _ in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        for x, gradient in zip(inputs, pool.map(train, inputs), strict=True):
+            assert torch.equal(gradient, *torch.autograd.grad(chain(x, 20), x))
 
 
 @pytest.mark.parametrize("shape", [(64, 64), (3,)])

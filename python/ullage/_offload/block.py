@@ -6,19 +6,20 @@ import contextlib
 import logging
 import sys
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 
 from ullage import _sizes
 from ullage._compiled_stats import MemoryStats, log_line
-from ullage._offload.mover import MOST_LOOKED_AT, mover_of, movers
-from ullage._offload.saved import Kept, Movable, is_parameter, is_plain
+from ullage._offload.mover import MOST_LOOKED_AT, is_captured, mover_of, movers
+from ullage._offload.saved import Counted, Kept, Movable, is_parameter, is_plain
 from ullage._offload.stored import Level
 
 _LOGGER = logging.getLogger("ullage.torch")
 
 
-def _count(name: str, value: object) -> int:
+def _checked(name: str, value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or value < 0:
         raise ValueError(f"{name} must be a number of storages, 0 or more, not {value!r:.80}")
     return value
@@ -31,9 +32,10 @@ def _unpack(saved: Kept | Movable) -> torch.Tensor:
 class Offload(contextlib.ContextDecorator):
     def __init__(self, min_size: int | str, lag: int, prefetch: int, log: bool) -> None:
         self._min_size = max(_sizes.in_bytes("min_size", min_size), 1)
-        self._lag, self._prefetch = _count("lag", lag), _count("prefetch", prefetch)
+        self._lag, self._prefetch = _checked("lag", lag), _checked("prefetch", prefetch)
         self._log = log
         self._arguments, self._on_device, self._on_host = Level(), Level(), Level()
+        self._kept: WeakValueDictionary[int, Counted] = WeakValueDictionary()
 
     @property
     def stats(self) -> MemoryStats:
@@ -70,12 +72,22 @@ class Offload(contextlib.ContextDecorator):
                 return self._pack_plain(tensor)
 
     def _pack_plain(self, tensor: torch.Tensor) -> Kept | Movable:
-        storage, mover = tensor.untyped_storage(), mover_of(tensor.device)
+        storage = tensor.untyped_storage()
+        if is_parameter(tensor):
+            return Kept(tensor, self._count(storage, self._arguments))
+        # What cannot be resized is borrowed, as from NumPy, and would not be freed.
+        if (
+            storage.nbytes() < self._min_size
+            or not storage.resizable()
+            or is_captured(tensor.device)
+        ):
+            return Kept(tensor, self._count(storage, self._on_device))
+        mover = mover_of(tensor.device)
         with mover.lock:
-            if is_parameter(tensor):
-                return Kept(tensor, mover.find(storage, self._arguments, self._on_host))
             stored = mover.find(storage, self._on_device, self._on_host)
-            # What cannot be resized is borrowed, as from NumPy, and would not be freed.
-            if stored.size < self._min_size or not storage.resizable() or mover.is_capturing():
-                return Kept(tensor, stored)
             return Movable(tensor, stored, mover, self._prefetch)
+
+    def _count(self, storage: Any, level: Level) -> Counted:
+        counted = self._kept.get(storage._cdata) or Counted(level, storage.nbytes())
+        self._kept[storage._cdata] = counted
+        return counted

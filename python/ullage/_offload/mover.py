@@ -33,6 +33,10 @@ def is_in_backward() -> bool:
     return bool(torch._C._current_graph_task_id() != -1)
 
 
+def is_captured(place: torch.device) -> bool:
+    return bool(place.type == "cuda" and torch.cuda.is_current_stream_capturing())
+
+
 class Mover:
     """The caller holds `lock`. Only autograd keeps a Stored alive: all references here are weak."""
 
@@ -47,9 +51,6 @@ class Mover:
         self._saves: list[tuple[int, ref[Stored]]] = []  # By node, in the forward pass's order.
         self._prune_at = MOST_LOOKED_AT
         self._node, self._sequence, self._pass = 0, -1, -1
-
-    def is_capturing(self) -> bool:
-        return bool(self.place.type == "cuda" and torch.cuda.is_current_stream_capturing())
 
     # ---- The forward pass ----
 
@@ -82,7 +83,7 @@ class Mover:
 
     def send_idle(self, lag: int, most: int | None = MOST_LOOKED_AT) -> None:
         """What a backward pass saves, as when it recomputes, it will mostly need at once."""
-        if not self._waiting or is_in_backward() or self.is_capturing():
+        if not self._waiting or is_in_backward() or is_captured(self.place):
             return
         for _ in range(min(len(self._waiting), most or len(self._waiting))):
             stored = self._waiting.popleft()()
@@ -114,7 +115,7 @@ class Mover:
     def take(self, stored: Stored) -> Any:
         """Its storage on the device, which may still be on its way."""
         if stored.storage is None:
-            if self.is_capturing():
+            if is_captured(self.place):
                 raise RuntimeError("a CUDA graph cannot capture the use of an offloaded activation")
             self._fetch(stored)
         elif self._stop_leaving(stored):
@@ -144,7 +145,7 @@ class Mover:
             for stored in self._saved_up_to(node):
                 if len(self._unused) >= depth:
                     break
-                if stored.storage is None and not self.is_capturing():
+                if stored.storage is None and not is_captured(self.place):
                     self._fetch(stored)
                     self._unused.add(stored)
 

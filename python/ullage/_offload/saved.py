@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ullage._offload.mover import Mover, is_in_backward
-from ullage._offload.stored import Stored
+from ullage._offload.stored import Level, Stored
 
 # What autocast may put between a parameter and an operator.
 _CASTS = {f"{name}Backward0" for name in ("ToCopy", "T", "Transpose", "Permute", "View")}
@@ -47,13 +47,24 @@ def _check_version(tensor: torch.Tensor, expected: int, shape: Any) -> None:
         )
 
 
-class Kept:
-    """One that stays where it is. `stored` only counts it."""
+class Counted:
+    """A storage's share of a level, for as long as it is saved. It does not hold the storage."""
 
-    def __init__(self, tensor: torch.Tensor, stored: Stored | None = None) -> None:
+    def __init__(self, level: Level, size: int) -> None:
+        self._level, self._size = level, size
+        level.add(size)
+
+    def __del__(self) -> None:
+        self._level.add(-self._size)
+
+
+class Kept:
+    """One that stays where it is."""
+
+    def __init__(self, tensor: torch.Tensor, counted: Counted | None = None) -> None:
         # An output would hold its own node. A parameter's `data` may be swapped, as ZeRO does.
         self._tensor = tensor if isinstance(tensor, torch.nn.Parameter) else tensor.detach()
-        self._version, self._stored = tensor._version, stored
+        self._version, self._counted = tensor._version, counted
 
     def unpack(self) -> torch.Tensor:
         if self._tensor._version != self._version:
