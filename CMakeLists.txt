@@ -40,6 +40,9 @@ file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS src/base/*.c src/checker/*.c
      src/pack/*.c src/alloc/*.c src/attention/*.c src/plan/*.c)
 list(APPEND runtime_sources ${PROJECT_SOURCE_DIR}/src/formats/snapshot_words.c
      ${PROJECT_SOURCE_DIR}/src/formats/snapshot_write.c)
+foreach(name format encoder flusher recorder)
+  list(APPEND runtime_sources ${PROJECT_SOURCE_DIR}/src/formats/recording/${name}.c)
+endforeach()
 # Attention picks one of these at run time.
 set(vector src/attention/host/vector)
 set_source_files_properties(${vector}/portable.c PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)

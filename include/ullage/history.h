@@ -54,6 +54,20 @@ UL_API ul_status ul_visit_history(ul_allocator *allocator,
 /* Notes in every history that a training step has ended. Thread-safe. */
 UL_API void ul_mark_step(void);
 
+/* ---- A recording: the history of all the process's shared allocators, present and future, in
+ * ullage's own format. It is written as it grows, so it outlasts a crash, and ul_record_history()
+ * does not affect it. The child of a fork() has none. All of these are thread-safe. ---- */
+
+/* Starts a thread that writes to `descriptor` five times a second, and closes it at the end. If a
+ * write fails, the recording ends and the program goes on. */
+UL_API ul_status ul_recording_start(int descriptor);
+
+/* Adds a fact about the process, such as its "rank". docs/recordings.md lists those that are read. */
+UL_API void ul_recording_note(const char *key, const char *value);
+
+/* Writes the rest. UL_ERR_IO says why the recording had ended early. */
+UL_API ul_status ul_recording_stop(void);
+
 /* ---- Stacks. Each is a number that holds for the life of the process, and 0 is the empty one.
  * All of these are thread-safe. ---- */
 

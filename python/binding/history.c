@@ -116,7 +116,27 @@ FUNCTION(dump_snapshot)
                    CALL(ul_dump_snapshot(allocator, path)));
 }
 
-PyMethodDef history_functions[] = {ENTRY(blocks),
+FUNCTION(recording_start)
+{
+    int descriptor;
+    return none_if(PyArg_ParseTuple(arguments, "i", &descriptor) && CALL(ul_recording_start(descriptor)));
+}
+
+FUNCTION(recording_note)
+{
+    const char *key, *value;
+    if (!PyArg_ParseTuple(arguments, "sy", &key, &value))
+        return NULL;
+    CALL_QUIETLY(ul_recording_note(key, value));
+    return none_if(true);
+}
+
+FUNCTION(recording_stop)
+{
+    return none_if(CALL(ul_recording_stop()));
+}
+
+PyMethodDef history_functions[] = {ENTRY(recording_start), ENTRY(recording_note), ENTRY(recording_stop), ENTRY(blocks),
                                    ENTRY(history),
                                    ENTRY(stack_pop),
                                    ENTRY(mark_step),

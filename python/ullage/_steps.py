@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import functools
 import sys
+from collections.abc import Callable
 
 from ullage import _core
+
+listeners: list[Callable[[], None]] = []
 
 
 def _after_step(*_: object) -> None:
     if not sys.modules["torch"].compiler.is_compiling():  # The call would break the graph.
+        for listener in listeners:
+            listener()
         _core.mark_step()
 
 

@@ -1,5 +1,6 @@
 /* The allocators that a whole process shares, made when they are first asked for. */
 #include "alloc/allocator.h"
+#include "alloc/limit.h"
 
 static void (*_Atomic shared_watcher)(ul_allocator *allocator);
 
@@ -19,7 +20,12 @@ static ul_status start_from_environment(ul_device *device, ul_allocator **out)
         return ul_fail(UL_ERR_INVALID_ARGUMENT, "ULLAGE_ALLOC_CONF: %s", ul_last_error());
     /* One string serves all devices. As in PyTorch, this setting applies where it can. */
     settings.expandable_segments &= device->info.virtual_memory;
-    return ul_allocator_start(device, policy, &settings, out);
+    uint64_t limit = UL_NO_LIMIT;
+    if (ul_limit_apply(secure_getenv("ULLAGE_LIMIT"), device->info.kind, &limit) != UL_OK)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "ULLAGE_LIMIT: %s", ul_last_error());
+    UL_TRY(ul_allocator_start(device, policy, &settings, out));
+    (*out)->limit = ul_min((*out)->limit, limit);
+    return UL_OK;
 }
 
 static ul_status share(ul_device *device, bool pinned, ul_allocator **out)

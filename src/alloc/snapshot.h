@@ -49,11 +49,22 @@ typedef struct ul_memory_map {
     UL_ARRAY(ul_block_view) blocks;
 } ul_memory_map;
 
+/* Whether the job ended on the device's last failure. */
+typedef enum ul_fate { UL_FATE_UNKNOWN, UL_FATE_FAILED, UL_FATE_SURVIVED } ul_fate;
+
+#define UL_DEVICE_NAME_SIZE 64
+
 typedef struct ul_device_snapshot {
     uint32_t index;
     ul_memory_map map;
     UL_ARRAY(ul_record) records; /* Oldest first. */
     uint64_t capacity;           /* The whole device's size, if the file gives it. */
+
+    /* Only a recording says these. */
+    char name[UL_DEVICE_NAME_SIZE];
+    bool is_host;
+    bool is_limited; /* The capacity is the allocator's limit. */
+    ul_fate fate;
 } ul_device_snapshot;
 
 typedef struct ul_frame {
@@ -85,6 +96,8 @@ typedef struct ul_snapshot {
     ul_origin origin;
     ul_settings settings;
     ul_policy policy; /* Of the allocator that was recorded. */
+    bool is_recording; /* Of `ullage run`, so the allocator was ullage's. */
+    char caveat[256];  /* Sentences on what the file lacks; or empty. */
 } ul_snapshot;
 
 /* The allocator's state and history as device 0, with stream indices for handles. */

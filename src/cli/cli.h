@@ -7,7 +7,8 @@
 
 enum { EXIT_FINE, EXIT_VERDICT_NO, EXIT_BAD_INPUT };
 
-extern const cli_command CLI_DEVICES, CLI_DIFF, CLI_DRY_RUN, CLI_EXPLAIN, CLI_PLAN, CLI_REPLAY;
+extern const cli_command CLI_DEVICES, CLI_DIFF, CLI_DRY_RUN, CLI_EXPLAIN, CLI_PLAN, CLI_REPLAY,
+    CLI_RUN;
 
 ul_status cli_read_capacity(const char *text, uint64_t *out);
 ul_status cli_read_budget(const char *text, uint64_t *out);

@@ -5,7 +5,7 @@
 #include "cli/cli.h"
 
 const cli_command *const CLI_COMMANDS[] = {
-    &CLI_EXPLAIN, &CLI_DIFF, &CLI_REPLAY, &CLI_DRY_RUN, &CLI_PLAN, &CLI_DEVICES, NULL,
+    &CLI_EXPLAIN, &CLI_DIFF, &CLI_REPLAY, &CLI_RUN, &CLI_DRY_RUN, &CLI_PLAN, &CLI_DEVICES, NULL,
 };
 
 const cli_command *cli_command_find(const char *name)

@@ -12,7 +12,9 @@ const char *cli_how_to_record(void)
            "    torch.cuda.memory._record_memory_history()      # before the model is built\n"
            "    ...\n"
            "    torch.cuda.memory._dump_snapshot(\"job.pickle\")  # at the end, or where it "
-           "fails\n";
+           "fails\n"
+           "Or leave the job as it is, and record it on ullage's allocator:\n"
+           "    ullage run --record job.ullage -- python train.py\n";
 }
 
 void cli_advise_on(const char *path)
@@ -41,6 +43,9 @@ ul_status cli_read_device(const char *text, uint32_t *out)
 {
     const char *number = strncmp(text, "cuda:", 5) ? text : text + 5;
     size_t digits = strspn(number, "0123456789");
+    *out = UL_HOST_DEVICE;
+    if (!strcmp(text, "host") || !strcmp(text, "cpu"))
+        return UL_OK;
     if (!digits || digits > 9 || number[digits])
         return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%s' is not a device's number", text);
     *out = (uint32_t)strtoul(number, NULL, 10);

@@ -55,6 +55,7 @@ static ul_status take(const ul_explanation *explanation, ul_footprint *out)
                           .origin = explanation->snapshot->origin,
                           .moment = explanation->moment.kind,
                           .cause = explanation->cause,
+                          .is_partial = *explanation->snapshot->caveat,
                           .failed = explanation->failed,
                           .over_budget = explanation->over_budget,
                           .over_capacity = explanation->over_capacity,

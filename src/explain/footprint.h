@@ -20,6 +20,7 @@ typedef struct ul_footprint {
     ul_moment_kind moment;
     ul_cause cause;
     bool failed, over_budget, over_capacity;
+    bool is_partial; /* A recording that lacks its start or its end. */
     uint64_t peak_requested, peak_reserved;
     uint64_t in_use, roles[UL_ROLE_COUNT]; /* At the moment. */
     size_t steps;

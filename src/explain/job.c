@@ -29,6 +29,7 @@ static ul_status add_rank(runner *self, const char *path, ul_evidence *evidence)
 {
     ul_job *job = self->job;
     ul_rank rank = {path, .number = evidence->rank};
+    rank.is_bystander = evidence->snapshot.is_recording && evidence->rank == UL_NO_RANK;
     ul_status status = UL_OK;
     if (job->files.count > 1)
         status = ul_footprint_of(&evidence->snapshot, self->options, &rank.footprint);
@@ -72,6 +73,28 @@ static ul_status read_file(runner *self, const ul_job_file *file)
         return status;
     const char *why = ul_say(&self->job->of_logs, "%s", ul_last_error());
     return UL_PUSH(self->passed_over, why);
+}
+
+/* A recording says whether it is a rank's. Beside those, a launcher's or a helper's is left out. */
+static ul_status pass_over_bystanders(runner *self)
+{
+    ul_job *job = self->job;
+    size_t count = 0;
+    bool has_ranks = false;
+    for (size_t i = 0; i < job->ranks.count; i++)
+        has_ranks |= job->ranks.items[i].number != UL_NO_RANK;
+    UL_TRY(UL_RESERVE(self->passed_over, self->passed_over.count + job->ranks.count));
+    for (size_t i = 0; i < job->ranks.count; i++) {
+        ul_rank *rank = &job->ranks.items[i];
+        if (!has_ranks || !rank->is_bystander || rank->footprint.failed) {
+            job->ranks.items[count++] = *rank;
+            continue;
+        }
+        (void)UL_PUSH(self->passed_over, ul_say(&job->of_logs, "%s is not a rank's", rank->path));
+        ul_footprint_clear(&rank->footprint);
+    }
+    job->ranks.count = count;
+    return UL_OK;
 }
 
 static ul_status explain_shown(runner *self)
@@ -134,6 +157,7 @@ static ul_status run(runner *self, char *const *paths, size_t count)
                        ul_path_name(job->name), count > 1 ? " or the others" : "",
                        self->passed_over.count ? ": " : "",
                        self->passed_over.count ? self->passed_over.items[0] : "");
+    UL_TRY(pass_over_bystanders(self));
     if (job->ranks.count > 1)
         UL_TRY(ul_job_compare_ranks(job));
     if (job->ranks.count)

@@ -11,6 +11,7 @@ typedef struct ul_rank {
     const char *path;
     const char *label; /* "rank 3", or else the end of the path. */
     int64_t number;    /* Or UL_NO_RANK. */
+    bool is_bystander; /* A recording of a process that was no rank. */
     ul_footprint footprint;
 } ul_rank;
 

@@ -1,6 +1,7 @@
 #include "explain/timeline.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/size.h"
 #include "base/strings.h"
@@ -16,14 +17,30 @@ ul_status ul_level_move(ul_level *level, int64_t change)
     return UL_OK;
 }
 
+ul_device_label ul_label_wanted(uint32_t wanted)
+{
+    ul_device_label label = {"the host"};
+    if (wanted != UL_HOST_DEVICE)
+        snprintf(label.text, sizeof label.text, "device %" PRIu32, wanted);
+    return label;
+}
+
+ul_device_label ul_label_device(const ul_device_snapshot *device)
+{
+    ul_device_label label = ul_label_wanted(device->index);
+    if (*device->name)
+        ul_append(label.text, sizeof label.text, " (%s)", device->name);
+    return label;
+}
+
 static ul_status refuse_device(const ul_snapshot *snapshot, uint32_t index)
 {
     char list[128] = "";
     for (size_t i = 0; i < snapshot->devices.count; i++)
         if (ul_history_length(&snapshot->devices.items[i]))
             ul_append_item(list, sizeof list, "%" PRIu32, snapshot->devices.items[i].index);
-    return ul_fail(UL_ERR_INVALID_ARGUMENT,
-                   "has no history for device %" PRIu32 ", but has one for: %s", index, list);
+    return ul_fail(UL_ERR_INVALID_ARGUMENT, "has no history for %s, but has one for: %s",
+                   ul_label_wanted(index).text, list);
 }
 
 static ul_status refuse_without_history(const ul_snapshot *snapshot)
@@ -45,7 +62,9 @@ static ul_status choose_device(ul_timeline *timeline, uint32_t index)
     for (size_t i = 0; i < snapshot->devices.count; i++) {
         const ul_device_snapshot *device = &snapshot->devices.items[i];
         size_t count = ul_history_length(device);
-        if (index == UL_BUSIEST_DEVICE ? count > most : count && device->index == index)
+        bool is_sideline = device->is_host && chosen != SIZE_MAX && device->fate != UL_FATE_FAILED;
+        bool is_better = !is_sideline && (count > most || device->fate == UL_FATE_FAILED);
+        if (count && (index == UL_BUSIEST_DEVICE ? is_better : ul_is_device(device, index)))
             chosen = i;
         most = ul_max(most, count);
     }

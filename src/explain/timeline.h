@@ -3,6 +3,8 @@
 #ifndef UL_EXPLAIN_TIMELINE_H
 #define UL_EXPLAIN_TIMELINE_H
 
+#include <string.h>
+
 #include "alloc/snapshot.h"
 
 /* A delayed free waits on a helper stream, whose events finish in the order of their frees. */
@@ -86,6 +88,23 @@ typedef struct ul_timeline {
 } ul_timeline;
 
 #define UL_BUSIEST_DEVICE UINT32_MAX
+#define UL_HOST_DEVICE (UINT32_MAX - 1)
+
+/* Whether it is the one that an index, or UL_HOST_DEVICE, asks for. */
+static inline bool ul_is_device(const ul_device_snapshot *device, uint32_t wanted)
+{
+    return wanted == UL_HOST_DEVICE ? !strcmp(device->name, "host") : device->index == wanted;
+}
+
+typedef struct ul_device_label {
+    char text[UL_DEVICE_NAME_SIZE + 24];
+} ul_device_label;
+
+/* "device 0", or from a recording "device 1 (host)". */
+ul_device_label ul_label_device(const ul_device_snapshot *device);
+
+/* The same for what was asked for. */
+ul_device_label ul_label_wanted(uint32_t wanted);
 
 /* The timeline refers to the snapshot. An error's message continues a sentence that begins with
  * the file's name. Clear the timeline even after a failure. */

@@ -1,5 +1,7 @@
 #include "formats/content.h"
 
+#include "formats/recording/format.h"
+
 #define HEAD_SIZE (256 * UL_KIB) /* A trace first lists its devices and process groups. */
 
 /* The older format of torch.save() is a pickled magic number, a version and a dict of type sizes,
@@ -85,6 +87,10 @@ ul_status ul_content_find(ul_input *input, ul_content *out)
 {
     UL_TRY(ul_input_fill(input, HEAD_SIZE));
     UL_TRY(refuse_known(input));
+    if (ul_input_begins(input, UL_RECORDING_MAGIC)) {
+        *out = UL_CONTENT_RECORDING;
+        return UL_OK;
+    }
     if (is_pickle(input)) {
         const uint8_t *end =
             ul_input_begins(input, TORCH_MAGIC) ? find(input, TORCH_PREAMBLE_END) : NULL;

@@ -1,5 +1,6 @@
 #include "formats/evidence.h"
 
+#include "formats/recording/read.h"
 #include "formats/snapshot_file.h"
 
 static ul_status load(ul_input *input, ul_evidence *out)
@@ -8,6 +9,8 @@ static ul_status load(ul_input *input, ul_evidence *out)
     UL_TRY(ul_content_find(input, &content));
     if ((out->is_log = content == UL_CONTENT_TEXT))
         return ul_oom_log_load(input, &out->log);
+    if (content == UL_CONTENT_RECORDING)
+        return ul_recording_load(input, &out->snapshot, &out->rank);
     if (content == UL_CONTENT_TRACE)
         return ul_trace_load(input, &out->snapshot, &out->rank);
     return ul_snapshot_load(input, content, &out->snapshot);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "formats/json_load.h"
+#include "formats/recording/read.h"
 #include "formats/snapshot_events.h"
 #include "formats/snapshot_file.h"
 
@@ -274,6 +275,8 @@ static ul_status read_root(reader *self, ul_value root)
 static ul_status load(reader *self, ul_input *input, ul_content content)
 {
     ul_value root;
+    if (content == UL_CONTENT_RECORDING)
+        return ul_recording_load(input, self->out, &(int64_t){0});
     if (content == UL_CONTENT_TRACE)
         return ul_fail(UL_ERR_FORMAT, "is JSON from a profiler, not a memory snapshot: it has no "
                                       "segments, but ullage explain reads it");

@@ -64,6 +64,8 @@ static void put_verdict(const ul_diff *diff, FILE *file)
                 UL_SIZE(diff->budget));
     if (diff->before->failed || diff->after->failed)
         fputs("A run that failed stopped short of its peak.\n", file);
+    if (diff->before->is_partial || diff->after->is_partial)
+        fputs("A recording that is not whole may lack its peak.\n", file);
     if (diff->before->origin != diff->after->origin)
         fputs("The two were recorded in different ways, so their lines and totals may not match.\n",
               file);

@@ -151,6 +151,7 @@ void ul_explain_write_keys(const ul_explanation *explanation, const char *name, 
     const ul_explain_options *options = &explanation->options;
     ul_json_string(json, "file", name);
     ul_json_count(json, "device", explanation->device->index);
+    ul_json_optional_string(json, "device_name", explanation->device->name);
     ul_json_count(json, "events", ul_history_length(explanation->device));
     ul_explain_write_verdict(explanation, json);
     ul_json_bool(json, "failed", explanation->failed);

@@ -115,10 +115,11 @@ static bool is_shown(const ul_explanation *explanation, size_t index)
 
 static void put_trials(const ul_explanation *explanation, FILE *file)
 {
-    if (!explanation->trials.count)
+    if (explanation->trials.count <= explanation->device->is_host) /* There was nothing to try. */
         return;
     char title[96];
-    snprintf(title, sizeof title, "What if (%zu replays%s)", explanation->trials.count,
+    snprintf(title, sizeof title, "What if (%zu replay%s%s)", explanation->trials.count,
+             explanation->trials.count == 1 ? "" : "s",
              explanation->failed ? ", up to the failed request" : "");
     fprintf(file, "\n%-55s %4s %14s %13s %8s\n", title, "fits", "peak reserved", "saved",
             "flushes");
@@ -131,7 +132,8 @@ static void put_source(const ul_explanation *explanation, const char *name, FILE
 {
     size_t events = ul_history_length(explanation->device), steps = explanation->steps.count;
     ul_put_inert(file, name);
-    fprintf(file, ": device %" PRIu32, explanation->device->index);
+    fputs(": ", file);
+    ul_put_inert(file, ul_label_device(explanation->device).text);
     if (events)
         fprintf(file, ", %s event%s", ul_count_text(events).text, events == 1 ? "" : "s");
     if (steps)

@@ -42,25 +42,29 @@ static void write_differs(const ul_job *job, ul_json *json)
     ul_json_close(json, '}');
 }
 
-void ul_job_write_json(const ul_job *job, FILE *file)
+void ul_job_write_object(const ul_job *job, const char *key, ul_json *json)
 {
-    ul_json json = {.file = file};
-    ul_json_open(&json, NULL, '{');
-    ul_json_integer(&json, "schema", SCHEMA);
+    ul_json_open(json, key, '{');
+    ul_json_integer(json, "schema", SCHEMA);
     if (job->lead == &job->of_shown) {
-        ul_explain_write_keys(job->lead, shown_path(job), &json);
+        ul_explain_write_keys(job->lead, shown_path(job), json);
     } else {
-        ul_json_string(&json, "file", job->failures.items[job->chosen].file);
-        ul_explain_write_verdict(job->lead, &json);
-        ul_json_bool(&json, "failed", job->lead->failed);
+        ul_json_string(json, "file", job->failures.items[job->chosen].file);
+        ul_explain_write_verdict(job->lead, json);
+        ul_json_bool(json, "failed", job->lead->failed);
     }
     if (job->ranks.count > 1 || job->failures.count)
-        write_differs(job, &json);
+        write_differs(job, json);
     if (job->ranks.count > 1)
-        ul_job_write_ranks(job, &json);
+        ul_job_write_ranks(job, json);
     if (job->failures.count)
-        ul_job_write_messages(job, &json);
-    ul_json_close(&json, '}');
+        ul_job_write_messages(job, json);
+    ul_json_close(json, '}');
+}
+
+void ul_job_write_json(const ul_job *job, FILE *file)
+{
+    ul_job_write_object(job, NULL, &(ul_json){.file = file});
 }
 
 static void write_json(const void *job, FILE *file)

@@ -8,6 +8,8 @@
 
 void ul_job_write_text(const ul_job *job, FILE *file);
 void ul_job_write_json(const ul_job *job, FILE *file);
+void ul_job_write_object(const ul_job *job, const char *key,
+                         ul_json *json); /* The same, as a key. */
 ul_status ul_job_save_html(const ul_job *job, const char *path);
 
 /* ---- The parts ---- */

@@ -60,6 +60,8 @@ static void note_history(const ul_timeline *timeline, ul_listener to)
         ul_tell(to,
                 "The job had a per_process_memory_fraction. A capacity is what the allocator may "
                 "have after that, unless --conf sets one.");
+    if (*timeline->snapshot->caveat)
+        ul_tell(to, "%s", timeline->snapshot->caveat);
     size_t others = 0;
     for (size_t i = 0; i < timeline->snapshot->devices.count; i++)
         others += ul_history_length(&timeline->snapshot->devices.items[i]) != 0;

@@ -87,8 +87,9 @@ void ul_replay_write_text(const ul_replay_report *report, FILE *file)
     const ul_device_snapshot *device = report->timeline->device;
     uint64_t capacity = report->results->capacity;
     ul_put_inert(file, report->path);
-    fprintf(file, ": device %" PRIu32 ", %s events, capacity %s\n\n", device->index,
-            ul_count_text(device->records.count).text,
+    fputs(": ", file);
+    ul_put_inert(file, ul_label_device(device).text);
+    fprintf(file, ", %s events, capacity %s\n\n", ul_count_text(device->records.count).text,
             capacity ? ul_size_text(capacity).text : "unlimited");
     put_table(report, file);
     ul_replay_notes(report, ul_text_listener(file));

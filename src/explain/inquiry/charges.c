@@ -35,7 +35,7 @@ const char *ul_say_caller(ul_inquiry *self, uint32_t site, uint32_t caller)
 static const char *say_usable(ul_explanation *out)
 {
     bool is_known = out->moment.knows_free || out->over_capacity;
-    return ul_say(out, "the %s that PyTorch %s", UL_SIZE(out->usable),
+    return ul_say(out, "the %s that %s %s", UL_SIZE(out->usable), ul_owner_name(out),
                   out->over_capacity ? "would have"
                   : is_known         ? "could have"
                                      : "held");
@@ -201,7 +201,8 @@ ul_finding ul_limit_finding(ul_inquiry *self)
                "The device had room for it, so something held the process to the %s that it had "
                "reserved: %s.",
                UL_SIZE(moment->reserved),
-               self->out->snapshot->settings.memory_fraction < 1
+               ul_is_on_host(self) ? "most likely a limit of its own, such as ulimit -v"
+               : self->out->snapshot->settings.memory_fraction < 1
                    ? "the per_process_memory_fraction in its settings"
                    : "most likely torch.cuda.set_per_process_memory_fraction(), or a quota on a "
                      "shared GPU");
@@ -211,6 +212,13 @@ ul_finding ul_limit_finding(ul_inquiry *self)
 ul_finding ul_outside_finding(ul_inquiry *self)
 {
     uint64_t taken = ul_taken_outside(self);
+    if (ul_is_on_host(self))
+        return make(UL_CAUSE_OUTSIDE_ALLOCATOR,
+                    ul_say(self->out,
+                           "%s of the machine's memory is held outside the job's tensors and "
+                           "arrays: by other processes, or by Python's own objects.",
+                           UL_SIZE(taken)),
+                    taken, 0);
     const char *text = ul_say(
         self->out,
         "%s %s outside PyTorch's allocator: by another process, or by a library that "
@@ -218,7 +226,7 @@ ul_finding ul_outside_finding(ul_inquiry *self)
         UL_SIZE(taken),
         self->out->moment.knows_outside ? "of the device is held"
                                         : "that the job once had is now held",
-        self->out->moment.knows_outside
+        self->out->moment.knows_outside && !self->out->snapshot->is_recording
             ? " That takes --capacity for the size of the GPU that the job failed on. To try "
               "a larger one, use ullage replay --capacity."
             : "");

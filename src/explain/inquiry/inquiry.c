@@ -12,12 +12,17 @@ static bool has_failure(const ul_device_snapshot *device)
     return left;
 }
 
-/* One that ran out of memory; then the longest history; then the most reserved. */
+/* One that ran out of memory; then an accelerator; then the longest history; then the most
+ * reserved. */
 static bool is_more_telling(const ul_device_snapshot *a, const ul_device_snapshot *b)
 {
     uint64_t reserved[2] = {0};
+    if ((a->fate == UL_FATE_FAILED) != (b->fate == UL_FATE_FAILED))
+        return a->fate == UL_FATE_FAILED;
     if (has_failure(a) != has_failure(b))
         return has_failure(a);
+    if (a->is_host != b->is_host)
+        return b->is_host;
     if (ul_history_length(a) != ul_history_length(b))
         return ul_history_length(a) > ul_history_length(b);
     for (size_t which = 0; which < 2; which++)
@@ -36,15 +41,15 @@ static ul_status choose_device(ul_explanation *out)
             continue;
         ul_append_item(list, sizeof list, "%" PRIu32, device->index);
         if (wanted == UL_BUSIEST_DEVICE ? !out->device || is_more_telling(device, out->device)
-                                        : wanted == device->index)
+                                        : ul_is_device(device, wanted))
             out->device = device;
     }
     if (!*list)
         return ul_fail(UL_ERR_FORMAT,
                        "has no segments and no history: the job had not used a device");
     if (!out->device)
-        return ul_fail(UL_ERR_INVALID_ARGUMENT, "has nothing for device %" PRIu32 ", only for: %s",
-                       wanted, list);
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "has nothing for %s, only for: %s",
+                       ul_label_wanted(wanted).text, list);
     return UL_OK;
 }
 

@@ -159,6 +159,23 @@ static inline const char *ul_at(ul_inquiry *self, uint32_t site)
     return ul_say_at(self->out, " at ", site);
 }
 
+/* Who has the memory, in a sentence. */
+static inline const char *ul_owner_name(const ul_explanation *out)
+{
+    return out->snapshot->is_recording ? "the job" : "PyTorch";
+}
+
+static inline bool ul_is_on_host(const ul_inquiry *self)
+{
+    return self->out->device->is_host;
+}
+
+/* PyTorch's settings are for its own policy, on a GPU. */
+static inline bool ul_takes_torch_settings(const ul_explanation *out)
+{
+    return !out->device->is_host && out->snapshot->policy == UL_POLICY_TORCH;
+}
+
 static inline bool ul_is_in_use(const ul_life *life, uint32_t event)
 {
     return life->born <= event && event < life->freed;

@@ -138,7 +138,8 @@ static void look_for_stacks(ul_inquiry *self)
     /* The autograd thread has no Python stack. */
     for (size_t i = 0; self->has_stacks && i <= self->out->snapshot->stacks.count; i++)
         if (self->calls[i].phase == UL_PHASE_UNKNOWN)
-            self->calls[i].phase = is_snapshot ? UL_PHASE_BACKWARD : UL_PHASE_OTHER;
+            self->calls[i].phase =
+                is_snapshot && !ul_is_on_host(self) ? UL_PHASE_BACKWARD : UL_PHASE_OTHER;
 }
 
 /* backward() makes the first gradient on the caller's thread, which shows the caller's line. What
@@ -155,6 +156,12 @@ static void find_phases(ul_inquiry *self)
         life->site = call->site;
         if (life->is_older)
             continue;
+        if (!life->stack && ul_is_on_host(self) &&
+            i > self->older) { /* An operator's own thread. */
+            self->phases[i] = self->phases[i - 1];
+            life->site = life[-1].site;
+            continue;
+        }
         bool has_root = call->signs & UL_SIGN_ROOT;
         if (in_backward && from_root && !has_root && ul_is_forward(call->phase))
             self->phases[i] = UL_PHASE_BACKWARD;

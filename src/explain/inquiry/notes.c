@@ -4,6 +4,14 @@
 static void note_source(ul_inquiry *self)
 {
     ul_explanation *out = self->out;
+    if (*out->snapshot->caveat)
+        ul_add_note(out, out->snapshot->caveat);
+    if (out->device->is_limited && !out->options.capacity)
+        ul_add_note(out, ul_say(out, "The job's limit of %s is taken as the size of the device.",
+                                UL_SIZE(out->device->capacity)));
+    if (ul_is_on_host(self))
+        ul_add_note(out, "These figures are of tensors and arrays in the host's memory, without "
+                         "Python's own objects or what libraries allocate for themselves.");
     if (out->snapshot->origin != UL_ORIGIN_ALLOCATOR)
         ul_add_note(out, "A profiler's trace has no segments, so no setting is tried, and its "
                          "cache is counted as one part, though it may be split, idle or another "
@@ -21,7 +29,10 @@ static void note_source(ul_inquiry *self)
                          "whatever is older than the trace, such as the parameters.");
     if (out->snapshot->origin == UL_ORIGIN_HOST_TRACE)
         ul_add_note(out, "The trace has no device memory. These figures are of the host's.");
-    if (self->events && !self->has_stacks)
+    if (out->snapshot->is_recording && !out->snapshot->stacks.count)
+        ul_add_note(out, "No Python code made these requests, so roles are guessed from lifetimes "
+                         "and sizes.");
+    else if (self->events && !self->has_stacks && !out->snapshot->is_recording)
         ul_add_note(out,
                     "The history has no stacks, so roles are guessed from lifetimes and sizes. "
                     "Record with context=\"all\" to see source lines.");
@@ -46,8 +57,13 @@ static void note_history(ul_inquiry *self)
                          "their figures are estimates."
                        : ""));
     if (out->failed && !ul_timeline_is_whole(&self->timeline) && out->steps.count < 2)
-        ul_add_note(out, "It has too few steps to show a leak, which would pass for another cause. "
-                         "Record from the start, or with a larger max_entries.");
+        ul_add_note(
+            out,
+            ul_say(out,
+                   "It has too few steps to show a leak, which would pass for another cause. %s",
+                   out->snapshot->is_recording
+                       ? "Give --record to keep the whole history."
+                       : "Record from the start, or with a larger max_entries."));
     if (placements->checked && placements->first_divergence != SIZE_MAX)
         ul_add_note(out,
                     ul_say(out,
@@ -75,6 +91,8 @@ static bool has_greedy_trial(const ul_explanation *out)
 static const char *capacity_at_peak(ul_inquiry *self)
 {
     ul_explanation *out = self->out;
+    if (ul_is_on_host(self) || (out->device->is_limited && !out->options.capacity))
+        return NULL;
     if (self->device_size && (out->moment.knows_free || out->options.capacity))
         return "The whole capacity is taken to be PyTorch's. On a real GPU the CUDA context takes "
                "some hundreds of MiB of it.";
@@ -102,6 +120,8 @@ static const char *capacity_at_failure(ul_inquiry *self)
                    : "The file does not say how much memory there was.";
     if (!out->moment.knows_free)
         return "The file does not say what the device had free, which is taken to be nothing.";
+    if (out->snapshot->is_recording && !out->options.capacity)
+        return NULL;
     if (!self->device_size && out->cause != UL_CAUSE_LIMIT)
         return ul_say(out,
                       "PyTorch could have %s. If the GPU is much larger, something else holds the "

@@ -21,7 +21,8 @@ static void stop_leak(ul_inquiry *self)
                      ul_at(self, growth->site),
                      self->leaks_graph ? "A tensor keeps its whole graph alive: store x.item() or "
                                          "x.detach(), or compute it under torch.no_grad()."
-                                       : "Store x.item() or x.detach().cpu() there instead."),
+                     : ul_is_on_host(self) ? "Store x.item() there instead, or write it to a file."
+                                           : "Store x.item() or x.detach().cpu() there instead."),
               growth->bytes, growth->site);
 }
 
@@ -96,12 +97,15 @@ static void address_cause(ul_inquiry *self)
                   0, 0);
         break;
     case UL_CAUSE_OUTSIDE_ALLOCATOR:
-        ul_advise(
-            self,
-            "See in nvidia-smi who else is on this GPU: a notebook, a job that hung, or ranks "
-            "that all use "
-            "device 0. JAX and TensorFlow take most of a GPU as soon as they start.",
-            cause->bytes, 0);
+        ul_advise(self,
+                  ul_is_on_host(self)
+                      ? "See in top what else holds the machine's memory: other jobs, or this "
+                        "one's workers."
+                      : "See in nvidia-smi who else is on this GPU: a notebook, a job that hung, "
+                        "or ranks "
+                        "that all use "
+                        "device 0. JAX and TensorFlow take most of a GPU as soon as they start.",
+                  cause->bytes, 0);
         break;
     default:
         break;
@@ -141,8 +145,11 @@ static uint64_t must_go(const ul_inquiry *self)
 static void rule_out_settings(ul_inquiry *self)
 {
     ul_explanation *out = self->out;
-    const ul_trial *tight = &out->trials.items[out->trials.count - 1];
+    const ul_trial *last = &out->trials.items[out->trials.count - 1];
+    bool tight_fits = last->fits && last->policy == UL_POLICY_TIGHT && !last->is_recorded;
     uint64_t excess = must_go(self), deficit = ul_deficit(self);
+    uint64_t lack = out->failed ? ul_excess(out->moment.request, out->moment.parts[UL_PART_FREE])
+                                : ul_excess(out->peak_reserved, out->usable);
     const char *text;
     if (deficit && excess > deficit + out->usable / 100)
         text = ul_say(
@@ -156,12 +163,19 @@ static void rule_out_settings(ul_inquiry *self)
             out,
             "No allocator setting can help for long: about %s must go for the whole step to fit.",
             UL_SIZE(excess));
+    else if (tight_fits && ul_takes_torch_settings(out))
+        text = ul_say(out,
+                      "None of PyTorch's settings makes it fit in a replay, though ullage's tight "
+                      "policy does: start the job with `ullage run -- COMMAND`. Or else some %s "
+                      "must go.",
+                      UL_SIZE(lack));
+    else if (tight_fits)
+        text = "In a replay it fits under ullage's tight policy: leave out --policy torch.";
     else
-        text = ul_say(
-            out, "None of PyTorch's settings makes it fit in a replay%s: some %s must go.",
-            tight->fits ? ", though ullage's tight policy does" : "",
-            UL_SIZE(out->failed ? ul_excess(out->moment.request, out->moment.parts[UL_PART_FREE])
-                                : ul_excess(out->peak_reserved, out->usable)));
+        text = ul_say(out, "%s in a replay: some %s must go.",
+                      ul_takes_torch_settings(out) ? "None of PyTorch's settings makes it fit"
+                                                   : "It does not fit",
+                      UL_SIZE(lack));
     ul_add_remedy(out, (ul_remedy){text, .is_replayed = true});
 }
 

@@ -253,7 +253,8 @@ ul_status ul_assign_roles(ul_inquiry *self)
                    .last_gradient = SIZE_MAX,
                    .last_state = SIZE_MAX};
     ul_status status = judge_each(&state);
-    find_workspaces(&state);
+    if (!ul_is_on_host(self))
+        find_workspaces(&state);
     size_t last = state.last_gradient != SIZE_MAX ? state.last_gradient : state.last_state;
     if (status == UL_OK && last != SIZE_MAX)
         status = match_all(&state, last);

@@ -29,6 +29,11 @@ static void trim_activations(ul_inquiry *self)
     uint64_t bytes = ul_excess(self->out->moment.roles[UL_ROLE_ACTIVATIONS], self->unused.bytes);
     uint32_t signs = signs_of_all(self);
     bool trains = self->training_steps || signs & UL_SIGN_BACKWARD;
+    if (ul_is_on_host(self) && !trains && !(signs & UL_SIGN_MODULE)) { /* There is no model. */
+        trim(self, UL_ROLE_ACTIVATIONS, bytes / 2,
+             "Work on half as much at a time, and delete each array once it is used.");
+        return;
+    }
     trim(self, UL_ROLE_ACTIVATIONS, bytes / 2,
          trains ? "Halve the batch, and accumulate gradients over two." : "Halve the batch.");
     if (!trains && !self->out->steps.count)
@@ -60,13 +65,19 @@ void ul_trim_holders(ul_inquiry *self)
     trim(self, UL_ROLE_KV_CACHE, roles[UL_ROLE_KV_CACHE] / 2,
          "Decode half as many sequences at once, or keep the KV cache in 8 bits.");
     trim(self, UL_ROLE_OPTIMIZER_STATE, roles[UL_ROLE_OPTIMIZER_STATE] / 2,
-         "Halve the optimizer's state, or better: use an 8-bit optimizer, or shard it over two "
-         "GPUs (FSDP, ZeRO).");
+         ul_is_on_host(self) ? "Halve the optimizer's state, or better: use one that keeps less, "
+                               "such as Adafactor or SGD."
+                             : "Halve the optimizer's state, or better: use an 8-bit optimizer, or "
+                               "shard it over two "
+                               "GPUs (FSDP, ZeRO).");
     trim(self, UL_ROLE_PARAMETERS, (roles[UL_ROLE_PARAMETERS] + roles[UL_ROLE_GRADIENTS]) / 2,
-         "Keep the weights in half as many bits (bf16 for fp32), or shard them over two GPUs.");
+         ul_is_on_host(self) ? "Keep the weights in half as many bits (bf16 for fp32)."
+                             : "Keep the weights in half as many bits (bf16 for fp32), or shard "
+                               "them over two GPUs.");
     if (!self->out->growth.is_leak)
         trim(self, UL_ROLE_KEPT, roles[UL_ROLE_KEPT],
              ul_say(
-                 self->out, "Keep long-lived data on the host%s.",
+                 self->out, "Keep long-lived data %s%s.",
+                 ul_is_on_host(self) ? "in a mapped file" : "on the host",
                  ul_say_at(self->out, ", starting with that from ", site_of(self, UL_ROLE_KEPT))));
 }

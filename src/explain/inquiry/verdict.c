@@ -51,9 +51,10 @@ static const char *say_situation(ul_inquiry *self)
                   ul_at(self, moment->site),
                   ul_say_caller(self, moment->site, self->calls[moment->stack].caller),
                   say_when(self), in_use.text,
-                  moment->knows_free ? ul_say(out, " and %s free on the device",
-                                              UL_SIZE(moment->parts[UL_PART_FREE]))
-                                     : "");
+                  moment->knows_free
+                      ? ul_say(out, " and %s free %s", UL_SIZE(moment->parts[UL_PART_FREE]),
+                               out->device->is_limited ? "within the limit" : "on the device")
+                      : "");
 }
 
 static const char *say_outcome(ul_inquiry *self)
@@ -79,6 +80,11 @@ void ul_word_verdict(ul_inquiry *self)
     ul_explanation *out = self->out;
     out->verdict = say_situation(self);
     ul_finding first = {0};
+    const char *headline = CAUSES[out->cause].headline;
+    if (out->cause == UL_CAUSE_SHORTAGE && out->device->is_limited && !out->over_capacity)
+        headline = "the job needs more than its limit";
+    else if (out->cause == UL_CAUSE_OUTSIDE_ALLOCATOR && ul_is_on_host(self))
+        headline = "something else holds the machine's memory";
     if (CAUSES[out->cause].find) {
         first = CAUSES[out->cause].find(self);
         ul_add_finding(out, first);
@@ -90,7 +96,7 @@ void ul_word_verdict(ul_inquiry *self)
         out->headline =
             "This snapshot has no history, so it shows who held the memory but no cause.";
     else
-        out->headline = ul_say(out, "%s: %s%s.", say_outcome(self), CAUSES[out->cause].headline,
+        out->headline = ul_say(out, "%s: %s%s.", say_outcome(self), headline,
                                CAUSES[out->cause].names_site ? ul_at(self, first.site) : "");
     if (out->options.capacity && out->moment.kind == UL_MOMENT_PEAK && out->trials.count &&
         !out->over_capacity)

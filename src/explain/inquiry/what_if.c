@@ -121,7 +121,7 @@ ul_status ul_try_settings(ul_inquiry *self)
                                  : add_trial(self, &self->baseline));
     if (out->options.skip_what_if)
         return UL_OK;
-    for (size_t i = 0; i < UL_COUNT_OF(CONFS); i++) {
+    for (size_t i = 0; i < UL_COUNT_OF(CONFS) && !out->device->is_host; i++) {
         ul_settings settings = ul_settings_default();
         UL_TRY(ul_settings_apply(&settings, CONFS[i]));
         if (recorded != UL_POLICY_TORCH || strcmp(CONFS[i], out->trials.items->conf) != 0)
@@ -130,6 +130,7 @@ ul_status ul_try_settings(ul_inquiry *self)
     ul_settings defaults = ul_settings_default();
     if (recorded != UL_POLICY_TIGHT)
         UL_TRY(try(self, UL_POLICY_TIGHT, &defaults));
-    choose_best(out);
+    if (ul_takes_torch_settings(out))
+        choose_best(out);
     return UL_OK;
 }

@@ -1,0 +1,175 @@
+#include "formats/recording/read.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/size.h"
+#include "formats/snapshot_file.h"
+
+typedef ul_recording_reader reader;
+
+static ul_status refuse_as_newer(void)
+{
+    return ul_fail(UL_ERR_UNSUPPORTED,
+                   "is a recording of a later ullage than this one, %s: upgrade to read it",
+                   ul_version());
+}
+
+static ul_status read_head(ul_input *input)
+{
+    UL_TRY(ul_input_fill(input, UL_RECORDING_HEAD));
+    if (ul_input_at_hand(input) < UL_RECORDING_HEAD)
+        return ul_fail(UL_ERR_FORMAT, "is a recording that was cut off before its first event");
+    input->at += UL_RECORDING_HEAD;
+    return memcmp(input->at - 4, (uint8_t[4]){UL_RECORDING_VERSION}, 4) ? refuse_as_newer() : UL_OK;
+}
+
+/* It stops at a chunk that is cut off or fails its checksum, since what came before is good. */
+static ul_status read_chunks(reader *self, ul_input *input)
+{
+    for (size_t size;; input->at += size) {
+        uint64_t offset = ul_input_offset(input);
+        UL_TRY(ul_input_fill(input, UL_CHUNK_HEAD));
+        if (ul_input_at_hand(input) < UL_CHUNK_HEAD)
+            return UL_OK;
+        size = ul_chunk_size(input->at);
+        bool is_possible = size <= UL_CHUNK_HEAD + UL_CHUNK_MAX;
+        UL_TRY(ul_input_fill(input, is_possible ? size : 0));
+        if (is_possible && ul_input_at_hand(input) < size)
+            return UL_OK;
+        ul_cursor chunk;
+        if (!is_possible || !ul_chunk_open(input->at, &chunk)) {
+            self->damaged_at = offset;
+            return UL_OK;
+        }
+        ul_status status = ul_recording_take_chunk(self, *input->at, &chunk);
+        if (status == UL_ERR_FORMAT)
+            return ul_fail(status, "is a recording whose chunk at byte %" PRIu64 " makes no sense", offset);
+        UL_TRY(status == UL_ERR_UNSUPPORTED ? refuse_as_newer() : status);
+    }
+}
+
+/* ---- From the ledgers to a snapshot ---- */
+
+static uint32_t vacant_index(const ul_snapshot *out, uint64_t wanted)
+{
+    size_t count = out->devices.count;
+    uint64_t next = count ? (uint64_t)out->devices.items[count - 1].index + 1 : 0;
+    return (uint32_t)ul_max(next, wanted < UL_RECORDED_DEVICES ? wanted : 0);
+}
+
+static ul_fate fate_of(const reader *self, const ul_ledger *ledger)
+{
+    const ul_recording_facts *facts = &self->facts;
+    if (facts->ending != UL_ENDING_OUT_OF_MEMORY)
+        return facts->ending == UL_ENDING_EXCEPTION || facts->succeeded ? UL_FATE_SURVIVED
+                                                                        : UL_FATE_UNKNOWN;
+    for (size_t i = 0; i < facts->devices.count; i++)
+        if (self->ledgers[i].failed_us > ledger->failed_us)
+            return UL_FATE_SURVIVED;
+    return ledger->failed_us ? UL_FATE_FAILED : UL_FATE_UNKNOWN;
+}
+
+static ul_status add_device(reader *self, size_t number)
+{
+    ul_snapshot *out = self->out;
+    ul_ledger *ledger = &self->ledgers[number];
+    const ul_recorded_device *about = &self->facts.devices.items[number].about;
+    ul_device_snapshot *device = &ledger->out;
+    ul_recorded_name(about, device->name);
+    ul_status status = ul_ledger_close(ledger);
+    if (status == UL_ERR_FORMAT)
+        ul_set_error("is a recording whose blocks on %s do not lie in its segments", device->name);
+    if (status != UL_OK || (!device->records.count && !device->map.segments.count))
+        return status;
+    device->is_host = !(about->flags & UL_IS_ACCELERATOR);
+    device->index = vacant_index(out, device->is_host ? 0 : about->index);
+    device->fate = fate_of(self, ledger);
+    if (!ledger->failed_us)
+        device->is_limited = about->limit && (about->limit <= about->total || !about->total);
+    if (!device->capacity)
+        device->capacity = ul_min(device->is_limited ? about->limit : about->total, UL_SNAPSHOT_MAX_BYTES);
+    if (!out->devices.count) {
+        out->policy = about->policy;
+        out->settings = about->settings;
+    }
+    UL_TRY(UL_PUSH(out->devices, *device));
+    *device = (ul_device_snapshot){0};
+    return UL_OK;
+}
+
+/* Accelerators keep their indices, so they come first; then the host, and then pinned memory. */
+static uint64_t place_of(const reader *self, size_t number)
+{
+    const ul_recorded_device *about = &self->facts.devices.items[number].about;
+    uint64_t group = about->flags & UL_IS_ACCELERATOR ? 0 : about->flags & UL_IS_PINNED ? 2 : 1;
+    return group << 48 | ul_min(about->index, UINT16_MAX) << 16 | number;
+}
+
+static ul_status add_devices(reader *self)
+{
+    for (uint64_t from = 0, done = 0; done < self->facts.devices.count; done++) {
+        uint64_t next = UINT64_MAX;
+        for (size_t i = 0; i < self->facts.devices.count; i++)
+            next = place_of(self, i) >= from ? ul_min(next, place_of(self, i)) : next;
+        UL_TRY(add_device(self, (uint16_t)next));
+        from = next + 1;
+    }
+    return UL_OK;
+}
+
+static void word_caveat(const reader *self)
+{
+    char *text = self->out->caveat;
+    size_t size = sizeof self->out->caveat;
+    uint64_t dropped = 0;
+    for (size_t i = 0; i < self->facts.devices.count; i++)
+        dropped += self->ledgers[i].dropped;
+    if (self->damaged_at)
+        snprintf(text, size, "The recording is damaged at byte %s, and was read only so far.",
+                 ul_count_text(self->damaged_at).text);
+    else if (!self->facts.is_closed && self->facts.signal)
+        snprintf(text, size,
+                 "The process was killed by signal %" PRIu64 ", so the recording ends at its last flush.",
+                 self->facts.signal);
+    else if (!self->facts.is_closed)
+        snprintf(text, size,
+                 "The recording ends at its last flush: the process was killed or is still "
+                 "running, or the file was cut short.");
+    size_t used = strlen(text);
+    if (dropped)
+        snprintf(text + used, size - used, "%sIts first %s events were too many to keep.",
+                 used ? " " : "", ul_count_text(dropped).text);
+}
+
+static ul_status load(reader *self, ul_input *input)
+{
+    UL_TRY(read_head(input));
+    UL_TRY(read_chunks(self, input));
+    UL_TRY(add_devices(self));
+    if (!self->out->devices.count && self->damaged_at)
+        return ul_fail(UL_ERR_FORMAT, "is a recording that is damaged at byte %" PRIu64 ", before its first event", self->damaged_at);
+    if (!self->out->devices.count)
+        return ul_fail(UL_ERR_FORMAT, "is a recording with no events");
+    word_caveat(self);
+    return ul_snapshot_copy_stacks(self->out, &self->stacks);
+}
+
+ul_status ul_recording_load(ul_input *input, ul_snapshot *out, int64_t *rank)
+{
+    *out = (ul_snapshot){.is_recording = true};
+    reader self = {out, UL_NO_FACTS, .ledgers = calloc(UL_RECORDED_DEVICES, sizeof(ul_ledger))};
+    if (!self.ledgers)
+        return ul_fail_host_memory();
+    ul_status status = load(&self, input);
+    *rank = self.facts.rank;
+    for (size_t i = 0; i < self.facts.devices.count; i++) {
+        ul_ledger_clear(&self.ledgers[i]);
+        ul_memory_map_clear(&self.ledgers[i].out.map);
+        free(self.ledgers[i].out.records.items);
+    }
+    free(self.ledgers);
+    free(self.facts.devices.items);
+    ul_stack_tree_clear(&self.stacks);
+    return status;
+}

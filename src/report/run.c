@@ -1,0 +1,208 @@
+#include <inttypes.h>
+#include <sys/wait.h>
+
+#include "alloc/policy.h"
+#include "base/strings.h"
+#include "explain/wording.h"
+#include "report/job_report.h"
+#include "report/run_report.h"
+#include "report/text.h"
+
+#define SCHEMA 1
+
+static bool is_shown(const ul_device_facts *device)
+{
+    return device->totals.allocations || device->totals.failures;
+}
+
+static const char *why_nothing(const ul_run *run)
+{
+    if (run->processes.count || *run->refusal || run->child.interrupted)
+        return "";
+    if (run->has_had_python)
+        return "the command allocated no array or tensor";
+    return run->child.status
+               ? "nothing ran on ullage's allocator"
+               : "nothing ran on ullage's allocator. That takes a Python from 3.10 that imports "
+                 "NumPy or PyTorch, runs without -I, -E or -S, and keeps PYTHONPATH: a launch "
+                 "script must add to that, not replace it";
+}
+
+/* ---- Text ---- */
+
+static void put_line(FILE *file, const char *text)
+{
+    if (*text)
+        ul_put_hanging(file, "ullage: ", text);
+}
+
+static void put_row(FILE *file, const char *const cells[8], bool has_many)
+{
+    if (has_many)
+        fprintf(file, "  %-12s", cells[0]);
+    fputs("  ", file);
+    ul_put_inert(file, cells[1]);
+    fprintf(file, "%*s %11s %11s %11s %11s %13s %7s\n", (int)ul_excess(13, strlen(cells[1])), "",
+            cells[2], cells[3], cells[4], cells[5], cells[6], cells[7]);
+}
+
+static void put_device(FILE *file, const ul_recording_facts *facts, const ul_device_facts *device,
+                       bool has_many)
+{
+    char who[32], name[UL_DEVICE_NAME_SIZE];
+    const ul_totals *totals = &device->totals;
+    if (facts->rank != UL_NO_RANK)
+        snprintf(who, sizeof who, "rank %" PRId64, facts->rank);
+    else
+        snprintf(who, sizeof who, "pid %" PRIu64, facts->pid);
+    ul_recorded_name(&device->about, name);
+    put_row(file,
+            (const char *[]){who, name, UL_SIZE(totals->peak_requested),
+                             UL_SIZE(totals->peak_allocated), UL_SIZE(totals->peak_reserved),
+                             device->about.limit ? UL_SIZE(device->about.limit) : "-",
+                             ul_count_text(totals->allocations).text,
+                             ul_count_text(totals->failures).text},
+            has_many);
+}
+
+static void put_table(const ul_run *run, FILE *file)
+{
+    bool has_many = run->processes.count > 1 || run->processes.items[0]->facts.rank != UL_NO_RANK;
+    bool all_closed = true;
+    fputs("ullage: peak memory\n", file);
+    put_row(file,
+            (const char *[]){"process", "device", "requested", "allocated", "reserved", "limit",
+                             "allocations", "failed"},
+            has_many);
+    for (size_t i = 0; i < run->processes.count; i++) {
+        const ul_recording_facts *facts = &run->processes.items[i]->facts;
+        all_closed &= facts->is_closed;
+        for (size_t j = 0; j < facts->devices.count; j++)
+            if (is_shown(&facts->devices.items[j]))
+                put_device(file, facts, &facts->devices.items[j], has_many);
+    }
+    if (!all_closed)
+        put_line(file,
+                 "a process did not exit normally, so its last fifth of a second may be missing");
+}
+
+/* As a word of a shell's command. */
+static void put_quoted(FILE *file, const char *path)
+{
+    bool is_plain = true;
+    for (const char *at = path; *at; at++)
+        is_plain &= ul_is_letter(*at) || ul_is_digit(*at) || strchr("/._-+:,@", *at);
+    char quoted[4 * PATH_MAX] = "";
+    for (const char *at = path; *at; at++)
+        ul_append(quoted, sizeof quoted, *at == '\'' ? "'\\'%c" : "%c", *at);
+    fprintf(file, "%s%s", *path == '-' ? "./" : "", is_plain ? "" : "'");
+    ul_put_inert(file, quoted);
+    fputs(is_plain ? "" : "'", file);
+}
+
+static void put_files(const ul_run *run, FILE *file)
+{
+    for (size_t i = 0; i < run->processes.count && run->saved; i++) {
+        const ul_run_process *process = run->processes.items[i];
+        if (!process->path || process->is_named_for_rank || !strcmp(process->path, run->saved))
+            continue;
+        fprintf(file, "ullage: the history of pid %" PRIu64 " is in ", process->facts.pid);
+        put_quoted(file, process->path);
+        putc('\n', file);
+    }
+    if (run->was_killed)
+        put_line(file,
+                 "the job was killed, as the kernel does when the machine has no memory left");
+    if (run->saved) {
+        fputs("ullage: saved the history. Next: ullage explain ", file);
+        put_quoted(file, run->saved);
+        putc('\n', file);
+    }
+}
+
+/* A GPU job may need far more of the host, to load its weights. */
+static bool host_met_general_limit(const ul_run *run)
+{
+    const ul_explanation *lead = run->job.lead;
+    return lead && lead->device && lead->device->is_host && lead->device->is_limited &&
+           lead->snapshot->devices.count > 1 && run->options.limit &&
+           !strchr(run->options.limit, '=');
+}
+
+void ul_run_write_text(const ul_run *run, FILE *file)
+{
+    if (run->job.lead) {
+        putc('\n', file);
+        ul_job_write_text(&run->job, file);
+        putc('\n', file);
+    }
+    if (run->processes.count)
+        put_table(run, file);
+    if (host_met_general_limit(run))
+        put_line(file, "--limit holds for the host too; --limit cuda=SIZE is for GPUs alone");
+    put_line(file, why_nothing(run));
+    put_line(file, run->refusal);
+    put_line(file, run->problem);
+    put_files(run, file);
+}
+
+/* ---- JSON ---- */
+
+static void write_device(const ul_device_facts *device, ul_json *json)
+{
+    const ul_totals *totals = &device->totals;
+    ul_json_open(json, NULL, '{');
+    ul_json_string(json, "device", device->about.name);
+    ul_json_bool(json, "pinned", device->about.flags & UL_IS_PINNED);
+    ul_json_string(json, "policy", ul_policy_name(device->about.policy));
+    ul_json_optional(json, "limit_bytes", device->about.limit, device->about.limit);
+    ul_json_count(json, "peak_requested_bytes", totals->peak_requested);
+    ul_json_count(json, "peak_allocated_bytes", totals->peak_allocated);
+    ul_json_count(json, "peak_reserved_bytes", totals->peak_reserved);
+    ul_json_count(json, "allocations", totals->allocations);
+    ul_json_count(json, "failed_requests", totals->failures);
+    ul_json_close(json, '}');
+}
+
+static void write_process(const ul_run_process *process, ul_json *json)
+{
+    const ul_recording_facts *facts = &process->facts;
+    ul_json_open(json, NULL, '{');
+    ul_json_count(json, "pid", facts->pid);
+    ul_json_optional(json, "rank", facts->rank != UL_NO_RANK, (uint64_t)facts->rank);
+    ul_json_bool(json, "complete", facts->is_closed);
+    ul_json_bool(json, "out_of_memory", process->ran_out);
+    ul_json_string(json, "file", process->path);
+    ul_json_open(json, "devices", '[');
+    for (size_t i = 0; i < facts->devices.count; i++)
+        if (is_shown(&facts->devices.items[i]))
+            write_device(&facts->devices.items[i], json);
+    ul_json_close(json, ']');
+    ul_json_close(json, '}');
+}
+
+void ul_run_write_json(const ul_run *run, FILE *file)
+{
+    const char *const notes[] = {why_nothing(run), run->refusal, run->problem};
+    int status = run->child.status;
+    ul_json json = {.file = file};
+    ul_json_open(&json, NULL, '{');
+    ul_json_integer(&json, "schema", SCHEMA);
+    ul_json_optional(&json, "exit_status", WIFEXITED(status), WEXITSTATUS(status));
+    ul_json_optional(&json, "signal", WIFSIGNALED(status), WTERMSIG(status));
+    ul_json_string(&json, "history", run->saved);
+    ul_json_open(&json, "processes", '[');
+    for (size_t i = 0; i < run->processes.count; i++)
+        write_process(run->processes.items[i], &json);
+    ul_json_close(&json, ']');
+    ul_json_open(&json, "notes", '[');
+    for (size_t i = 0; i < UL_COUNT_OF(notes); i++)
+        if (*notes[i])
+            ul_json_string(&json, NULL, notes[i]);
+    ul_json_close(&json, ']');
+    if (run->job.lead)
+        ul_job_write_object(&run->job, "explanation", &json);
+    else
+        ul_json_null(&json, "explanation");
+    ul_json_close(&json, '}');
+}

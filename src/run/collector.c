@@ -1,0 +1,144 @@
+#include <errno.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/eventfd.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "base/thread.h"
+#include "run/parts.h"
+
+#define READ_SIZE (256 * UL_KIB)
+#define LAST_ROUNDS 64 /* A process that outlives the command may never stop sending. */
+
+typedef UL_ARRAY(struct pollfd) watches;
+
+/* Anyone may connect to an abstract name. */
+static bool is_own_user(int socket)
+{
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    return !getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) && peer.uid == geteuid();
+}
+
+static void admit(ul_collector *self)
+{
+    int socket = accept4(self->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (socket < 0) {
+        if (errno == EMFILE || errno == ENFILE) /* It stays in the queue until one has left. */
+            nanosleep(&(struct timespec){.tv_nsec = 10000000}, NULL);
+        return;
+    }
+    ul_run_process *process = is_own_user(socket) ? malloc(sizeof *process) : NULL;
+    if (process && UL_PUSH(self->run->processes, process) == UL_OK) {
+        *process = (ul_run_process){UL_NO_FACTS, .socket = socket, .file = -1};
+        self->run->has_had_python = true;
+    } else {
+        free(process);
+        close(socket);
+    }
+}
+
+/* False once there will be no more. */
+static bool receive(ul_run *run, ul_run_process *process)
+{
+    ul_bytes *inbox = &process->inbox;
+    if (UL_RESERVE(inbox->all, inbox->all.count + READ_SIZE) != UL_OK)
+        return false;
+    ssize_t count = read(process->socket, inbox->all.items + inbox->all.count, READ_SIZE);
+    if (count <= 0)
+        return count && (errno == EAGAIN || errno == EINTR);
+    inbox->all.count += (size_t)count;
+    return ul_process_digest(run, process);
+}
+
+static void dismiss(ul_run *run, size_t index)
+{
+    ul_run_process **at = &run->processes.items[index];
+    close((*at)->socket);
+    (*at)->socket = -1;
+    if (ul_process_end(run, *at))
+        return;
+    ul_process_free(*at);
+    memmove(at, at + 1, (--run->processes.count - index) * sizeof(ul_run_process *));
+}
+
+/* One round. False if there was nothing to do. Sets *stopped once the command has ended. */
+static bool serve(ul_collector *self, watches *all, bool *stopped)
+{
+    ul_run *run = self->run;
+    size_t count = run->processes.count;
+    all->count = 0;
+    if (UL_RESERVE(*all, count + 2) != UL_OK || !all->items)
+        return false;
+    for (size_t i = 0; i < count; i++)
+        if (run->processes.items[i]->socket >= 0)
+            all->items[all->count++] = (struct pollfd){run->processes.items[i]->socket, POLLIN};
+    struct pollfd *own = all->items + all->count;
+    own[0] = (struct pollfd){self->listener, POLLIN};
+    own[1] = (struct pollfd){*stopped ? -1 : self->stop, POLLIN};
+    int ready = poll(all->items, all->count + 2, *stopped ? 0 : -1);
+    if (ready <= 0)
+        return ready && errno == EINTR;
+    for (size_t i = count, watch = all->count; i-- > 0;)
+        if (run->processes.items[i]->socket >= 0 && all->items[--watch].revents &&
+            !receive(run, run->processes.items[i]))
+            dismiss(run, i);
+    if (own[0].revents)
+        admit(self);
+    *stopped |= own[1].revents != 0;
+    return true;
+}
+
+static void *collect(void *argument)
+{
+    ul_collector *self = argument;
+    watches all = {0};
+    bool stopped = false;
+    for (int late = 0; late < LAST_ROUNDS && serve(self, &all, &stopped);)
+        late += stopped;
+    free(all.items);
+    close(self->listener);
+    for (size_t i = self->run->processes.count; i-- > 0;)
+        if (self->run->processes.items[i]->socket >= 0)
+            dismiss(self->run, i);
+    return NULL;
+}
+
+static bool listen_on_new_name(ul_collector *self)
+{
+    uint64_t salt;
+    struct sockaddr_un address = {AF_UNIX};
+    if (self->listener < 0 || getrandom(&salt, sizeof salt, 0) != sizeof salt)
+        return false;
+    size_t length = (size_t)snprintf(self->name, sizeof self->name, "ullage-run-%016" PRIx64, salt);
+    memcpy(address.sun_path + 1, self->name, length);
+    socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length);
+    return !bind(self->listener, (struct sockaddr *)&address, size) &&
+           !listen(self->listener, SOMAXCONN);
+}
+
+ul_status ul_collector_start(ul_run *run, ul_collector *out)
+{
+    *out =
+        (ul_collector){run, .stop = eventfd(0, EFD_CLOEXEC),
+                       .listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};
+    if (out->stop >= 0 && listen_on_new_name(out) && ul_thread_start(&out->thread, collect, out))
+        return UL_OK;
+    ul_set_error("cannot listen for the command's processes: %s", strerror(errno));
+    if (out->listener >= 0)
+        close(out->listener);
+    if (out->stop >= 0)
+        close(out->stop);
+    return UL_ERR_IO;
+}
+
+void ul_collector_stop(ul_collector *self)
+{
+    eventfd_write(self->stop, 1);
+    pthread_join(self->thread, NULL);
+    close(self->stop);
+}

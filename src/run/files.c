@@ -1,0 +1,238 @@
+/* Where recordings go. One process has the path to itself; ranks make a folder of it. */
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/strings.h"
+#include "run/parts.h"
+
+#define ENDING ".ullage"
+
+static bool may_be_replaced(const char *path)
+{
+    struct stat about;
+    if (stat(path, &about) != 0 || !S_ISREG(about.st_mode) || !about.st_size)
+        return true;
+    char start[sizeof UL_RECORDING_MAGIC] = "";
+    FILE *file = fopen(path, "re");
+    bool is_recording =
+        file && fgets(start, sizeof start, file) && !strcmp(start, UL_RECORDING_MAGIC);
+    if (file)
+        fclose(file);
+    return is_recording;
+}
+
+ul_status ul_files_aim_at(ul_run *run, const char *path)
+{
+    struct stat about;
+    size_t length = strlen(path);
+    bool exists = !stat(path, &about);
+    if (!length || !strcmp(path, "-") || length > sizeof run->out.text / 2)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "it needs a file's name, such as job" ENDING);
+    run->out_is_folder = exists ? S_ISDIR(about.st_mode) : path[length - 1] == '/';
+    while (length > 1 && path[length - 1] == '/')
+        length--;
+    snprintf(run->out.text, sizeof run->out.text, "%.*s", (int)length, path);
+    if (!may_be_replaced(run->out.text))
+        return ul_fail(
+            UL_ERR_INVALID_ARGUMENT,
+            "%s is not a recording, and would be overwritten: give a name such as job" ENDING,
+            path);
+    ul_path parent = run->out;
+    bool is_made_anew = !exists || S_ISREG(about.st_mode);
+    if ((exists && access(path, W_OK) != 0) ||
+        (is_made_anew && access(ul_path_in(dirname(parent.text), ".").text, W_OK) != 0))
+        return ul_fail(UL_ERR_IO, "cannot write '%s': %s", path, strerror(errno));
+    return UL_OK;
+}
+
+/* ---- Names ---- */
+
+static ul_run_process *holder_of(const ul_run *run, const char *path)
+{
+    for (size_t i = 0; i < run->processes.count; i++)
+        if (run->processes.items[i]->path && !strcmp(run->processes.items[i]->path, path))
+            return run->processes.items[i];
+    return NULL;
+}
+
+/* A second process that would have a name gets it with a number. */
+static ul_path name_for(const ul_run *run, const ul_run_process *process, bool in_folder)
+{
+    for (size_t turn = 1;; turn++) {
+        ul_path path = run->out;
+        if (in_folder && ul_process_is_rank(process))
+            ul_append(path.text, sizeof path.text, "/rank%" PRId64, process->facts.rank);
+        else if (in_folder)
+            ul_append(path.text, sizeof path.text, "/main");
+        if (turn > 1)
+            ul_append(path.text, sizeof path.text, ".%zu", turn);
+        if (in_folder)
+            ul_append(path.text, sizeof path.text, ENDING);
+        if (!holder_of(run, path.text))
+            return path;
+    }
+}
+
+static bool set_path(ul_run_process *process, const char *path)
+{
+    char *copy = strdup(path);
+    if (copy) {
+        free(process->path);
+        process->path = copy;
+    }
+    return copy;
+}
+
+static bool move(ul_run_process *process, const char *path)
+{
+    return !rename(process->path, path) && set_path(process, path);
+}
+
+static bool is_regular(const char *path)
+{
+    struct stat about;
+    return !stat(path, &about) && S_ISREG(about.st_mode);
+}
+
+/* Another machine's run may be doing the same. This run's files so far move into the folder. */
+static bool make_folder(ul_run *run)
+{
+    ul_run_process *holder = holder_of(run, run->out.text);
+    ul_path aside = run->out;
+    ul_append(aside.text, sizeof aside.text, ".%ld.part", (long)getpid());
+    if (is_regular(run->out.text) && !(holder && move(holder, aside.text)))
+        unlink(run->out.text);
+    if (mkdir(run->out.text, 0777) != 0 && errno != EEXIST)
+        return false;
+    for (size_t i = 0; i < run->processes.count && !run->out_is_folder; i++) {
+        ul_run_process *each = run->processes.items[i];
+        if (each->path && !each->is_named_for_rank && is_regular(each->path) &&
+            !ul_process_is_rank(each))
+            move(each, name_for(run, each, true).text);
+    }
+    return run->out_is_folder = true;
+}
+
+/* ---- Writing ---- */
+
+static bool write_held(ul_run_process *process)
+{
+    ul_bytes head = {0};
+    ul_bytes_add_head(&head);
+    bool written = !head.failed && ul_write_all(process->file, head.all.items, head.all.count);
+    free(head.all.items);
+    for (const ul_bytes *part = process->parts; written && part < process->parts + 2; part++)
+        written = ul_write_all(process->file, part->all.items, part->all.count);
+    return written;
+}
+
+/* A pipe or a device is written in place. Without a reader, a pipe is an error and not a wait. */
+static bool open_in_place(ul_run_process *process, const char *path)
+{
+    process->file = open(path, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
+    return process->file >= 0 && !fcntl(process->file, F_SETFL, 0) && write_held(process);
+}
+
+/* An older file stays until the new one has its first events. A link stays a link. */
+static bool create(ul_run_process *process, const char *path)
+{
+    ul_path target, temporary;
+    if (!access(path, F_OK) && !is_regular(path))
+        return open_in_place(process, path);
+    if (!realpath(path, target.text))
+        snprintf(target.text, sizeof target.text, "%s", path);
+    temporary = target;
+    ul_append(temporary.text, sizeof temporary.text, ".%ld.new", (long)getpid());
+    process->file = open(temporary.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (process->file < 0)
+        return false;
+    if (write_held(process) && !rename(temporary.text, target.text))
+        return true;
+    int error = errno;
+    unlink(temporary.text);
+    errno = error;
+    return false;
+}
+
+static void dislodge_trifles(const ul_run *run, const ul_run_process *newcomer)
+{
+    for (size_t i = 0; i < run->processes.count; i++) {
+        ul_run_process *each = run->processes.items[i];
+        if (each != newcomer && !ul_process_is_rank(each) && !ul_process_is_substantial(each))
+            ul_files_discard(each);
+    }
+}
+
+void ul_files_place(ul_run *run, ul_run_process *process, bool may_replace)
+{
+    bool in_folder = run->out_is_folder || ul_process_is_rank(process);
+    bool out_is_older = is_regular(run->out.text) && !holder_of(run, run->out.text);
+    if (!may_replace && (out_is_older || is_regular(name_for(run, process, in_folder).text)))
+        return;
+    dislodge_trifles(run, process);
+    bool placed = !in_folder || make_folder(run);
+    ul_path path = name_for(run, process, in_folder);
+    if (placed)
+        placed = process->path ? move(process, path.text)
+                               : create(process, path.text) && set_path(process, path.text);
+    process->is_named_for_rank = ul_process_is_rank(process);
+    process->error = placed ? 0 : errno;
+    if (!placed || process->socket < 0)
+        ul_files_close(process);
+}
+
+void ul_files_append(ul_run_process *process, const uint8_t *bytes, size_t count)
+{
+    if (process->file < 0 && process->path && !process->error && is_regular(process->path))
+        process->file = open(process->path, O_WRONLY | O_APPEND | O_CLOEXEC);
+    if (process->file >= 0 && !ul_write_all(process->file, bytes, count))
+        process->error = errno;
+    if (process->error || process->socket < 0)
+        ul_files_close(process);
+}
+
+void ul_files_close(ul_run_process *process)
+{
+    if (process->file >= 0 && close(process->file) != 0 && !process->error)
+        process->error = errno;
+    process->file = -1;
+}
+
+void ul_files_discard(ul_run_process *process)
+{
+    ul_files_close(process);
+    if (process->path && is_regular(process->path))
+        unlink(process->path);
+    free(process->path);
+    process->path = NULL;
+}
+
+static bool is_stale(const ul_run *run, const char *name, uint64_t world_size)
+{
+    char *end;
+    struct stat about;
+    ul_path path = ul_path_in(run->out.text, name);
+    return !strncmp(name, "rank", 4) && strtoull(name + 4, &end, 10) >= world_size &&
+           end > name + 4 && !strcmp(end, ENDING) && !holder_of(run, path.text) &&
+           !stat(path.text, &about) && about.st_mtime <= run->began && may_be_replaced(path.text);
+}
+
+void ul_files_sweep(const ul_run *run)
+{
+    uint64_t world_size = 0;
+    for (size_t i = 0; i < run->processes.count; i++)
+        world_size = ul_max(world_size, run->processes.items[i]->facts.world_size);
+    DIR *listing = run->out_is_folder && world_size ? opendir(run->out.text) : NULL;
+    if (!listing)
+        return;
+    for (struct dirent *entry; (entry = readdir(listing));)
+        if (is_stale(run, entry->d_name, world_size))
+            unlinkat(dirfd(listing), entry->d_name, 0);
+    closedir(listing);
+}

@@ -1,0 +1,126 @@
+/* What is kept of one process: its facts, its last two parts, and perhaps a file of it all. */
+#include <stdio.h>
+
+#include "run/parts.h"
+
+#define MOST_HISTORIES_HELD 64
+
+ul_totals ul_process_totals(const ul_run_process *self)
+{
+    ul_totals sum = {0};
+    for (size_t i = 0; i < self->facts.devices.count; i++) {
+        const ul_totals *each = &self->facts.devices.items[i].totals;
+        sum.peak_requested += each->peak_requested;
+        sum.allocations += each->allocations;
+        sum.failures += each->failures;
+    }
+    return sum;
+}
+
+bool ul_process_is_substantial(const ul_run_process *self)
+{
+    ul_totals totals = ul_process_totals(self);
+    return totals.peak_requested >= UL_MIB || totals.failures;
+}
+
+static void forget_history(ul_run_process *self)
+{
+    for (size_t i = 0; i < UL_COUNT_OF(self->parts); i++) {
+        free(self->parts[i].all.items);
+        self->parts[i] = (ul_bytes){0};
+    }
+}
+
+static bool take_chunk(ul_run_process *self, const uint8_t *head)
+{
+    ul_cursor chunk;
+    uint64_t failures = ul_process_totals(self).failures;
+    if (!ul_chunk_open(head, &chunk) || ul_facts_take(&self->facts, *head, &chunk) != UL_OK)
+        return false;
+    ul_totals totals = ul_process_totals(self);
+    if (totals.failures > failures)
+        self->allocations_at_failure = totals.allocations;
+    if (*head == UL_CHUNK_PART) {
+        free(self->parts[0].all.items);
+        self->parts[0] = self->parts[1];
+        self->parts[1] = (ul_bytes){0};
+    }
+    ul_bytes_add(&self->parts[1], head, ul_chunk_size(head));
+    return true;
+}
+
+static bool has_company(const ul_run *run)
+{
+    for (size_t i = 0; i < run->processes.count; i++)
+        if (run->processes.items[i]->path)
+            return true;
+    return false;
+}
+
+/* A process that has hardly begun replaces no older recording. One that is no rank may be only a
+ * launcher, so it gives way to any other. */
+static void consider_file(ul_run *run, ul_run_process *self)
+{
+    bool is_rank = ul_process_is_rank(self), is_substantial = ul_process_is_substantial(self);
+    if (!*run->out.text || self->error || (self->path && self->is_named_for_rank == is_rank))
+        return;
+    bool may_be_job = is_rank || (!self->facts.is_helper && !has_company(run));
+    if (self->path || is_substantial || (may_be_job && ul_process_totals(self).allocations))
+        ul_files_place(run, self, is_substantial);
+}
+
+bool ul_process_digest(ul_run *run, ul_run_process *self)
+{
+    uint8_t *start = self->inbox.all.items, *end = start + self->inbox.all.count;
+    if (!self->has_head) {
+        if (end - start < UL_RECORDING_HEAD)
+            return true;
+        start += UL_RECORDING_HEAD;
+        self->has_head = true;
+    }
+    uint8_t *at = start;
+    bool is_sound = true;
+    while (end - at >= UL_CHUNK_HEAD && (size_t)(end - at) >= ul_chunk_size(at) &&
+           (is_sound = take_chunk(self, at)))
+        at += ul_chunk_size(at);
+    ul_files_append(self, start, (size_t)(at - start));
+    memmove(self->inbox.all.items, at, self->inbox.all.count = (size_t)(end - at));
+    consider_file(run, self);
+    return is_sound;
+}
+
+void ul_process_note(ul_run_process *self, const char *key, int value)
+{
+    char text[16];
+    ul_bytes note = {0};
+    snprintf(text, sizeof text, "%d", value);
+    ul_bytes_add_note(&note, key, text);
+    if (!note.failed && take_chunk(self, note.all.items))
+        ul_files_append(self, note.all.items, note.all.count);
+    free(note.all.items);
+}
+
+bool ul_process_end(ul_run *run, ul_run_process *self)
+{
+    ul_totals totals = ul_process_totals(self);
+    bool is_substantial = ul_process_is_substantial(self);
+    ul_files_close(self);
+    free(self->inbox.all.items);
+    self->inbox = (ul_bytes){0};
+    if (*self->facts.refusal)
+        memcpy(run->refusal, self->facts.refusal, sizeof run->refusal);
+    bool may_be_wanted =
+        !is_substantial || totals.failures || !self->facts.is_closed || ul_process_is_rank(self);
+    if (!may_be_wanted || (is_substantial && run->histories_held++ >= MOST_HISTORIES_HELD))
+        forget_history(self);
+    return is_substantial || (totals.allocations && !self->facts.is_helper);
+}
+
+void ul_process_free(ul_run_process *self)
+{
+    ul_files_close(self);
+    forget_history(self);
+    free(self->facts.devices.items);
+    free(self->path);
+    free(self);
+}

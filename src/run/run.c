@@ -1,0 +1,244 @@
+#include <signal.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/strings.h"
+#include "run/parts.h"
+
+/* A handler may make a few tensors before it gives up. A job that goes on makes far more. */
+#define HANDLER_ALLOCATIONS 64
+
+/* ---- Before ---- */
+
+static ul_status prepare(ul_run *self, char *const *command, ul_path *package)
+{
+    char letter = ul_isolating_option(command);
+    if (letter)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT,
+                       "python -%c ignores PYTHONPATH or sitecustomize, by which ullage starts: "
+                       "leave it out, or call ullage.torch.install() in the script",
+                       letter);
+    if (self->options.record && ul_files_aim_at(self, self->options.record) != UL_OK)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "--record: %s", ul_last_error());
+    UL_TRY(ul_find_package(package));
+    if (strchr(package->text, ':'))
+        return ul_fail(UL_ERR_UNSUPPORTED,
+                       "%s cannot go on PYTHONPATH, for its colon: install ullage elsewhere",
+                       package->text);
+    return UL_OK;
+}
+
+static ul_status launch(ul_run *self, char *const *command, const char *package, const char *socket)
+{
+    static const char *const DROPPED[] = {UL_RUN_SOCKET, NULL}; /* Those of a run around this. */
+    const ul_run_options *options = &self->options;
+    ul_environment variables = {0};
+    ul_environment_set(&variables, UL_RUN_SOCKET "=%s", socket);
+    ul_environment_set(&variables, UL_PACKAGE_VARIABLE "=%s", package);
+    ul_environment_extend(&variables, "PYTHONPATH", ul_path_in(package, "_startup/site").text,
+                          true);
+    if (options->limit)
+        ul_environment_set(&variables, "ULLAGE_LIMIT=%s", options->limit);
+    if (options->policy)
+        ul_environment_set(&variables, "ULLAGE_POLICY=%s", options->policy);
+    if (options->metrics)
+        ul_environment_set(&variables, UL_RUN_METRICS "=%s", options->metrics);
+    self->child.output = options->output_to_stderr ? STDERR_FILENO : 0;
+    ul_status status = ul_environment_finish(&variables, DROPPED);
+    if (status == UL_OK)
+        status = ul_child_run(command, &variables, &self->child);
+    ul_environment_clear(&variables);
+    return status;
+}
+
+/* ---- After ---- */
+
+/* Those that are no ranks come last, in the order in which they began. */
+static void sort_by_rank(ul_run *self)
+{
+    ul_run_process **all = self->processes.items;
+    for (size_t i = 1; i < self->processes.count; i++) {
+        ul_run_process *moved = all[i];
+        size_t at = i;
+        for (; at && (uint64_t)all[at - 1]->facts.rank > (uint64_t)moved->facts.rank; at--)
+            all[at] = all[at - 1];
+        all[at] = moved;
+    }
+}
+
+static bool is_job(const ul_run_process *process)
+{
+    return ul_process_is_rank(process) || ul_process_is_substantial(process);
+}
+
+/* Those that allocated next to nothing count only where no other does. */
+static void keep_listed(ul_run *self)
+{
+    bool has_job = false;
+    size_t count = 0;
+    for (size_t i = 0; i < self->processes.count; i++)
+        has_job |= is_job(self->processes.items[i]);
+    for (size_t i = 0; i < self->processes.count; i++) {
+        ul_run_process *process = self->processes.items[i];
+        if (!has_job || is_job(process))
+            self->processes.items[count++] = process;
+        else
+            ul_process_free(process);
+    }
+    self->processes.count = count;
+    sort_by_rank(self);
+}
+
+static void judge(const ul_run *self, ul_run_process *process)
+{
+    int status = self->child.status;
+    const ul_recording_facts *facts = &process->facts;
+    if (facts->pid == (uint64_t)self->child.id)
+        ul_process_note(process, WIFSIGNALED(status) ? "signal" : "status",
+                        WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status));
+    ul_totals totals = ul_process_totals(process);
+    bool gave_up = status && !self->child.interrupted && facts->ending != UL_ENDING_EXCEPTION &&
+                   totals.allocations - process->allocations_at_failure < HANDLER_ALLOCATIONS;
+    process->ran_out = totals.failures && (facts->ending == UL_ENDING_OUT_OF_MEMORY || gave_up);
+}
+
+/* That is how the kernel ends a process for lack of memory. A shell passes it on as a status. */
+static bool was_killed(const ul_run *self, const ul_run_process *process)
+{
+    int status = self->child.status;
+    return !process->facts.is_closed && !self->child.interrupted &&
+           (WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status) - 128) == SIGKILL;
+}
+
+/* The one whose history is wanted even without --record; or NULL. */
+static ul_run_process *find_victim(const ul_run *self)
+{
+    ul_run_process *killed = NULL;
+    for (size_t i = 0; i < self->processes.count; i++) {
+        ul_run_process *process = self->processes.items[i];
+        if (process->ran_out)
+            return process;
+        if (!killed && was_killed(self, process) && ul_process_is_substantial(process))
+            killed = process;
+    }
+    return killed;
+}
+
+static bool is_whole(const ul_run_process *process)
+{
+    return process->path && !process->error;
+}
+
+static void note_write_errors(ul_run *self)
+{
+    for (size_t i = 0; i < self->processes.count && !*self->problem; i++) {
+        const ul_run_process *process = self->processes.items[i];
+        if (process->error)
+            ul_append(self->problem, sizeof self->problem, "cannot write %s: %s%s",
+                      process->path ? process->path : self->out.text, strerror(process->error),
+                      process->path ? "; it has the history up to there" : "");
+    }
+}
+
+/* Saves what is held of the victim, and of its fellow ranks, in a new place. */
+static void rescue_in(ul_run *self, ul_run_process *victim, const char *folder)
+{
+    ul_path path = {""};
+    ul_append(path.text, sizeof path.text, "%s%sullage-%ld%s", folder, *folder ? "/" : "",
+              (long)getpid(), ul_process_is_rank(victim) ? "" : ".ullage");
+    for (size_t length = strlen(path.text), turn = 2; !access(path.text, F_OK); turn++)
+        snprintf(path.text + length, sizeof path.text - length, ".%zu", turn);
+    if (ul_files_aim_at(self, path.text) != UL_OK)
+        return;
+    for (size_t i = 0; i < self->processes.count; i++) {
+        ul_run_process *process = self->processes.items[i];
+        bool is_fellow = ul_process_is_rank(victim) && ul_process_is_rank(process);
+        if ((process != victim && !is_fellow) || !process->parts[1].all.count)
+            continue;
+        free(process->path);
+        process->path = NULL;
+        ul_files_place(self, process, true);
+    }
+}
+
+static void rescue(ul_run *self, ul_run_process *victim)
+{
+    const char *scratch = getenv("TMPDIR");
+    if (!is_whole(victim))
+        rescue_in(self, victim, "");
+    if (!is_whole(victim))
+        rescue_in(self, victim, scratch && *scratch == '/' ? scratch : "/tmp");
+    if (!is_whole(victim) && !*self->problem)
+        ul_append(self->problem, sizeof self->problem,
+                  "cannot save the history, here or in TMPDIR: give --record a place");
+}
+
+static void save(ul_run *self, ul_run_process *victim)
+{
+    const ul_run_process *first = NULL;
+    for (size_t i = 0; i < self->processes.count && *self->out.text; i++) {
+        ul_run_process *process = self->processes.items[i];
+        if (!process->path && !process->error)
+            ul_files_place(self, process, !self->child.status);
+        first = first || !process->path ? first : process;
+    }
+    if (first)
+        ul_files_sweep(self);
+    note_write_errors(self);
+    if (victim)
+        rescue(self, victim);
+    first = victim && victim->path ? victim : first;
+    if (first && first->path)
+        self->saved = strdup(ul_process_is_rank(first) ? self->out.text : first->path);
+}
+
+static void explain(ul_run *self)
+{
+    ul_explain_options options = {UL_BUSIEST_DEVICE, .progress = self->options.progress};
+    struct stat about;
+    if (stat(self->saved, &about) != 0 || !(S_ISREG(about.st_mode) || S_ISDIR(about.st_mode)) ||
+        ul_job_explain(&self->saved, 1, &options, &self->job) == UL_OK)
+        return;
+    ul_job_clear(&self->job);
+    snprintf(self->problem, sizeof self->problem, "%s", ul_last_error());
+}
+
+static void conclude(ul_run *self)
+{
+    keep_listed(self);
+    for (size_t i = 0; i < self->processes.count; i++)
+        judge(self, self->processes.items[i]);
+    ul_run_process *victim = find_victim(self);
+    save(self, victim);
+    self->was_killed = victim && !victim->ran_out;
+    if (victim && victim->ran_out && victim->path && self->saved)
+        explain(self);
+}
+
+ul_status ul_run_command(const ul_run_options *options, char *const *command, ul_run *out)
+{
+    *out = (ul_run){*options, .began = time(NULL)};
+    ul_path package;
+    ul_collector collector;
+    UL_TRY(prepare(out, command, &package));
+    UL_TRY(ul_collector_start(out, &collector));
+    ul_status status = launch(out, command, package.text, collector.name);
+    ul_collector_stop(&collector);
+    /* From here on nothing may take the place of the command's status. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    if (status == UL_OK)
+        conclude(out);
+    return status;
+}
+
+void ul_run_clear(ul_run *run)
+{
+    for (size_t i = 0; i < run->processes.count; i++)
+        ul_process_free(run->processes.items[i]);
+    free(run->processes.items);
+    free(run->saved);
+    ul_job_clear(&run->job);
+}

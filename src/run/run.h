@@ -1,0 +1,62 @@
+/* Running a command with its Pythons on ullage's allocator.
+ *
+ * Each of them streams a recording to this process, through a socket. So the job never waits for a
+ * disk or fills one, and what it has flushed outlives it. */
+#ifndef UL_RUN_RUN_H
+#define UL_RUN_RUN_H
+
+#include <time.h>
+
+#include "explain/job.h"
+#include "formats/recording/facts.h"
+#include "launch/launch.h"
+
+/* What python/ullage/_run reads. */
+#define UL_RUN_SOCKET "ULLAGE_RUN"          /* An abstract name. */
+#define UL_RUN_METRICS "ULLAGE_RUN_METRICS" /* ADDRESS:PORT. */
+
+/* Each text may be NULL. */
+typedef struct ul_run_options {
+    const char *record;
+    const char *limit, *policy; /* As ULLAGE_LIMIT and ULLAGE_POLICY take them. */
+    const char *metrics;
+    bool output_to_stderr;
+    ul_progress *progress;
+} ul_run_options;
+
+typedef struct ul_run_process {
+    ul_recording_facts facts;
+    char *path;   /* Of its recording, or NULL. */
+    int error;    /* The errno for which that is cut short or missing; or 0. */
+    bool ran_out; /* It ended on an out-of-memory error. */
+
+    int socket, file; /* Each is -1 unless it is open. */
+    ul_bytes inbox;   /* Less than a chunk, between reads. */
+    bool has_head;
+    ul_bytes parts[2]; /* The chunks of the part before, and of the latest. */
+    bool is_named_for_rank;
+    uint64_t allocations_at_failure;
+} ul_run_process;
+
+typedef struct ul_run {
+    ul_run_options options;
+    ul_child child;
+    UL_ARRAY(ul_run_process *) processes; /* At the end only those that count, by rank. */
+    char *saved;         /* The file or folder that `ullage explain` takes; or NULL. */
+    ul_job job;          /* It has a `lead` if a failure was explained. */
+    char problem[512];   /* What went wrong on ullage's side; or empty. */
+    char refusal[512];   /* Why a framework was not on ullage; or empty. */
+    bool has_had_python; /* One that imported a framework. */
+    bool was_killed;     /* With SIGKILL, so the history was saved. */
+
+    ul_path out; /* Where recordings go, with no slash at its end; or empty. */
+    bool out_is_folder;
+    time_t began;
+    size_t histories_held; /* Of processes that have ended. */
+} ul_run;
+
+/* A failure means that the command has not run. The run must not be moved. Clear it either way. */
+ul_status ul_run_command(const ul_run_options *options, char *const *command, ul_run *out);
+void ul_run_clear(ul_run *run);
+
+#endif
