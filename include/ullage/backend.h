@@ -101,6 +101,10 @@ typedef struct ul_backend {
     /* Called in the child of a fork() for each stream, to make it work again. Returns whether the
      * stream had unfinished work. Default: the device cannot be used in the child. */
     bool (*after_fork)(void *self, void *stream);
+
+    /* From now on, pages_enable() makes pages usable by its device `index` too. It is then called
+     * again for those that are mapped. Default: refused. */
+    ul_status (*add_peer)(void *self, unsigned index);
 } ul_backend;
 
 /* Sets the calling thread's error message, as printf() would, and returns `status`. */

@@ -4,7 +4,7 @@
  * that joins the capture by an event, from a private pool that lasts as long as the graph. Blocks
  * from before the capture that it uses must outlive it.
  *
- * The allocator does not notice a capture that another library begins: use ul_pool_alloc() there.
+ * The allocator does not notice a capture that another library begins: see framework.h.
  *
  * While any capture of ullage's goes on, the device's allocators only grow: they wait for nothing,
  * move nothing and give nothing back. ul_empty_cache() and ul_device_synchronize() fail. */

@@ -7,6 +7,7 @@
 #include "backend.h"
 #include "checker.h"
 #include "device.h"
+#include "framework.h"
 #include "graph.h"
 #include "history.h"
 #include "host.h"

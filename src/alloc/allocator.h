@@ -15,6 +15,7 @@
 #include "alloc/table.h"
 #include "alloc/tally.h"
 #include "device/device.h"
+#include "ullage/framework.h"
 #include "ullage/graph.h"
 #include "ullage/usage.h"
 
@@ -78,7 +79,12 @@ struct ul_allocator {
 
     ul_stream
         *_Atomic immediate; /* That of ul_host_alloc(), once that is used. It never has work. */
-    ul_graph *captures;     /* Those that go on now. */
+
+    ul_release_rule release_rule;
+    ul_listener_function *listener;
+    void *listener_argument;
+
+    ul_graph *captures; /* Those that go on now. */
     ul_region *regions;
     ul_peaks carried; /* See usage.c. */
     ul_fork_guard guard;
@@ -149,6 +155,13 @@ ul_peaks *ul_peaks_hand_over(ul_allocator *allocator);
 
 /* The pool of the capture that `stream` is part of, if any; else *pool stays as it is. */
 ul_status ul_capture_pool(const ul_allocator *allocator, ul_stream *stream, ul_pool **pool);
+
+/* ul_heap_wait() and ul_heap_poll() under a `release_rule`, for a heap that is `in_use`. */
+ul_status ul_heap_wait_for_device(ul_heap *heap);
+ul_status ul_heap_poll_device(ul_heap *heap);
+
+/* As a snapshot has it. Needs no lock. */
+const char *ul_action_name(ul_action action);
 
 /* The sum of one counter's current value over all lanes. */
 uint64_t ul_allocator_current(const ul_allocator *allocator, ul_counter counter);

@@ -42,6 +42,25 @@ static void let_requests_finish(ul_device *device)
     }
 }
 
+ul_status ul_capture_announce(ul_device *device)
+{
+    if (!device)
+        return ul_fail_null();
+    device->captures++;
+    let_requests_finish(device);
+    return UL_OK;
+}
+
+ul_status ul_capture_withdraw(ul_device *device)
+{
+    if (!device)
+        return ul_fail_null();
+    for (unsigned count = device->captures; count;)
+        if (atomic_compare_exchange_weak(&device->captures, &count, count - 1))
+            return UL_OK;
+    return ul_fail(UL_ERR_INVALID_ARGUMENT, "no capture was announced on %s", device->info.name);
+}
+
 /* Every lane is locked. */
 static ul_status start_capture(ul_graph *graph, ul_stream *stream)
 {
@@ -60,8 +79,7 @@ static ul_status begin(ul_graph *graph, ul_stream *stream)
     ul_allocator *allocator = graph->allocator;
     UL_TRY(ul_event_create(allocator->device, &graph->launched));
     UL_TRY(ul_pool_create(allocator, &graph->pool));
-    allocator->device->captures++;
-    let_requests_finish(allocator->device);
+    UL_TRY(ul_capture_announce(allocator->device));
     ul_lock_all(allocator);
     ul_status status = start_capture(graph, stream);
     ul_unlock_all(allocator);

@@ -12,6 +12,8 @@ static bool may_be_in_use(const ul_heap *heap)
 
 ul_status ul_heap_wait(ul_heap *heap)
 {
+    if (may_be_in_use(heap) && heap->allocator->release_rule)
+        return ul_heap_wait_for_device(heap);
     if (may_be_in_use(heap))
         UL_TRY(ul_stream_wait(heap->stream));
     heap->in_use = false;
@@ -20,6 +22,8 @@ ul_status ul_heap_wait(ul_heap *heap)
 
 ul_status ul_heap_poll(ul_heap *heap)
 {
+    if (may_be_in_use(heap) && heap->allocator->release_rule)
+        return ul_heap_poll_device(heap);
     bool done = true;
     if (may_be_in_use(heap))
         UL_TRY(ul_stream_poll(heap->stream, POLL_PATIENCE_NS, &done));

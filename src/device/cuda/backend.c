@@ -2,6 +2,8 @@
 #include "device/backends.h"
 #include "device/cuda/cuda.h"
 
+#define MOST_PEERS 64
+
 static void *cuda_context(void *self)
 {
     return ((ul_cuda_device *)self)->context;
@@ -65,9 +67,23 @@ static ul_status cuda_page_map(void *self, uint64_t page, uint64_t address, uint
 
 static ul_status cuda_pages_enable(void *self, uint64_t address, uint64_t size)
 {
-    ul_cu_access access = {UL_CU_DEVICE_LOCATION, ((ul_cuda_device *)self)->handle,
-                           UL_CU_READ_WRITE};
-    return UL_CU(self, cuMemSetAccess, address, size, &access, 1);
+    const ul_cuda_device *device = self;
+    ul_cu_access access[MOST_PEERS + 1] = {
+        {UL_CU_DEVICE_LOCATION, device->handle, UL_CU_READ_WRITE}};
+    size_t count = 1;
+    for (uint64_t peers = device->peers; peers; peers &= peers - 1)
+        access[count++] =
+            (ul_cu_access){UL_CU_DEVICE_LOCATION, __builtin_ctzll(peers), UL_CU_READ_WRITE};
+    return UL_CU(self, cuMemSetAccess, address, size, access, count);
+}
+
+/* Mapped memory ignores cuCtxEnablePeerAccess(). */
+static ul_status cuda_add_peer(void *self, unsigned index)
+{
+    if (index >= MOST_PEERS)
+        return ul_fail(UL_ERR_UNSUPPORTED, "only the first %d devices can be peers", MOST_PEERS);
+    ((ul_cuda_device *)self)->peers |= (uint64_t)1 << index;
+    return UL_OK;
 }
 
 static void cuda_page_unmap(void *self, uint64_t address, uint64_t size)
@@ -275,4 +291,5 @@ const ul_backend ul_cuda_backend = {
     .capture_end = cuda_capture_end,
     .graph_launch = cuda_graph_launch,
     .graph_destroy = cuda_graph_destroy,
+    .add_peer = cuda_add_peer,
 };

@@ -8,6 +8,7 @@
 typedef struct ul_cuda_device {
     int handle;
     void *context;
+    _Atomic uint64_t peers;  /* A bit for each other device that may use its pages. */
     void *_Atomic attention; /* Its ul_gpu_program, from the first use on. */
 } ul_cuda_device;
 

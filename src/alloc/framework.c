@@ -1,0 +1,107 @@
+/* The rule for releasing memory, access from other devices, and the listener. */
+#include "ullage/framework.h"
+
+#include "alloc/memory.h"
+#include "device/memory.h"
+
+ul_status ul_set_release_rule(ul_allocator *allocator, ul_release_rule rule)
+{
+    if (!allocator)
+        return ul_fail_null();
+    if ((unsigned)rule > UL_RELEASE_AFTER_DEVICE)
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "%d is not a rule for releasing", (int)rule);
+    UL_TRY(ul_allocator_enter(allocator));
+    allocator->release_rule = rule;
+    ul_unlock_all(allocator);
+    return UL_OK;
+}
+
+ul_status ul_heap_wait_for_device(ul_heap *heap)
+{
+    ul_device *device = heap->allocator->device;
+    /* This is no wait of the program's, and a capture that has just been announced awaits it. */
+    UL_TRY(ul_device_enter(device));
+    if (device->ops.synchronize)
+        UL_TRY(device->ops.synchronize(device->backend));
+    for (uint32_t i = 0; !device->ops.synchronize && i < device->stream_count; i++)
+        UL_TRY(ul_stream_wait(device->streams[i]));
+    heap->in_use = false;
+    return UL_OK;
+}
+
+ul_status ul_heap_poll_device(ul_heap *heap)
+{
+    const ul_device *device = heap->allocator->device;
+    bool idle = heap->allocator->release_rule == UL_RELEASE_WHEN_IDLE && !heap->pool;
+    for (uint32_t i = 0; idle && i < device->stream_count; i++)
+        UL_TRY(ul_stream_poll(device->streams[i], 0, &idle));
+    heap->in_use = !idle;
+    return UL_OK;
+}
+
+static ul_status enable_again(const ul_segment *segment)
+{
+    const ul_bitmap *mapped = &segment->mapped;
+    for (ul_span run = {0}; ul_bitmap_next_run(mapped, true, mapped->size, &run);)
+        UL_TRY(ul_pages_enable(segment->heap->allocator->device,
+                               segment->address + run.first * segment->page_size,
+                               (run.end - run.first) * segment->page_size));
+    return UL_OK;
+}
+
+static ul_status grant(const ul_allocator *allocator, const ul_device *peer)
+{
+    const ul_device *device = allocator->device;
+    UL_TRY(device->ops.add_peer(device->backend, peer->ordinal));
+    for (size_t i = 0; i < allocator->heaps.count; i++)
+        for (const ul_segment *at = allocator->heaps.items[i]->segments; at; at = at->next)
+            UL_TRY(enable_again(at));
+    return UL_OK;
+}
+
+ul_status ul_grant_access(ul_allocator *allocator, ul_device *peer)
+{
+    if (!allocator || !peer)
+        return ul_fail_null();
+    ul_device *device = allocator->device;
+    if (peer == device)
+        return UL_OK;
+    if (!device->ops.add_peer || strcmp(device->info.backend, peer->info.backend) != 0)
+        return ul_fail(UL_ERR_UNSUPPORTED, "%s cannot be given access to the memory of %s",
+                       peer->info.name, device->info.name);
+    UL_TRY(ul_device_enter(device));
+    UL_TRY(ul_allocator_enter(allocator));
+    ul_status status = grant(allocator, peer);
+    ul_unlock_all(allocator);
+    return status;
+}
+
+const char *ul_action_name(ul_action action)
+{
+    static const char *const NAMES[UL_ACTION_COUNT] = {
+        "alloc",        "free_requested", "free_completed", "segment_alloc",
+        "segment_free", "segment_map",    "segment_unmap",  "oom",
+        "snapshot"};
+    return NAMES[action];
+}
+
+static void notify(ul_action action, const ul_heap *heap, uint64_t address, uint64_t size)
+{
+    const ul_allocator *allocator = heap->allocator;
+    ul_history_event event = {
+        ul_action_name(action),  address, size, ul_history_now(), heap->stream->index,
+        allocator->history.stack};
+    allocator->listener(&event, ul_pool_number(heap->pool), allocator->listener_argument);
+}
+
+ul_status ul_set_listener(ul_allocator *allocator, ul_listener_function *listener, void *argument)
+{
+    if (!allocator)
+        return ul_fail_null();
+    UL_TRY(ul_allocator_enter(allocator));
+    allocator->listener = listener;
+    allocator->listener_argument = argument;
+    ul_history_set_listener(&allocator->history, listener ? notify : NULL);
+    ul_unlock_all(allocator);
+    return UL_OK;
+}
