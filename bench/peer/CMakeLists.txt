@@ -24,6 +24,11 @@ target_link_libraries(run_ops_pytorch PRIVATE ops_rig cudart nvidia-ml
 add_library(cpu_hook OBJECT EXCLUDE_FROM_ALL ../../python/ullage/_hooks/torch_cpu.cpp)
 target_compile_features(cpu_hook PRIVATE cxx_std_20)
 target_include_directories(cpu_hook SYSTEM PRIVATE ${torch}/include)
+set(hooks ${PROJECT_SOURCE_DIR}/python/ullage/_hooks)
+add_library(cuda_hook OBJECT EXCLUDE_FROM_ALL ${hooks}/torch_cuda.cpp)
+target_compile_features(cuda_hook PRIVATE cxx_std_20)
+target_include_directories(cuda_hook SYSTEM PRIVATE ${torch}/include ${hooks}/torch_cuda_include
+                           ${ULLAGE_PEER_PACKAGES}/nvidia/cuda_runtime/include)
 
 # The other peer of attention: what the processor could do at best.
 add_executable(fma_peak ../fma.c)

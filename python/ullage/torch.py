@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -15,13 +13,10 @@ __all__ = ["gather_stats", "install", "offload"]
 
 def install() -> None:
     """Puts the tensors that PyTorch makes from now on, on the CPU and on CUDA, on ullage."""
-    import torch
-
-    from ullage._hooks import torch_cpu
+    from ullage._hooks import torch_cpu, torch_cuda
 
     torch_cpu.install()
-    if torch.version.cuda and importlib.util.find_spec("ullage._hooks.torch_cuda"):
-        importlib.import_module("ullage._hooks.torch_cuda").install()
+    torch_cuda.install()
 
 
 def offload(

@@ -212,6 +212,8 @@ static ul_status finish_tensor(ul_message *message, const char *text, const char
 }
 
 const ul_wording ul_wordings[] = {
+    /* PyTorch on ullage's allocator. */
+    {"error:cudaoutofmemory.ullage:", "ullage", "cuda", ULLAGE, finish_ullage},
     {"outofmemory.triedtoallocate", "pytorch", NULL, TORCH, finish_torch},
     {"error:cudaoutofmemory", "pytorch", NULL, TORCH, finish_torch},
     {"error:hipoutofmemory", "pytorch", NULL, TORCH, finish_torch},

@@ -133,6 +133,11 @@ def test_each_wording_is_read(text, expected):
     assert read(text) == [expected]
 
 
+def test_pytorch_on_ullages_allocator_gives_one_message():
+    text = "torch.OutOfMemoryError: CUDA out of memory. ullage: out of memory: asked for 2.00 MiB"
+    assert read(text) == [{"framework": "ullage", "backend": "cuda", "requested": 2 * MIB}]
+
+
 @pytest.mark.parametrize("name", DISGUISES)
 def test_a_disguise_changes_only_the_rank(name):
     disguise, rank = DISGUISES[name]

@@ -122,11 +122,15 @@ def beside_pytorch():
 
 
 if importlib.util.find_spec("torch"):
-    from tests.gpu import dry_run, offload
+    from tests.gpu import dry_run, hook, offload
 
     BesidePyTorch = beside_pytorch()
     if offload.PLACES:
         Offload = offload.Offload
+    if hook.HAS_GPU:
+        Hook = hook.Hook
+    else:
+        print("PyTorch has no GPU, so it is not run on ullage's allocator for CUDA.")
     if dry_run.GPU:
         DryRun = dry_run.DryRun
     else:

@@ -1,0 +1,353 @@
+"""PyTorch on ullage's allocator, in a process of its own: python -m tests.gpu.on_ullage
+
+It runs on a GPU, and under `ullage dry-run --raise-oom`, where no values are compared."""
+
+import contextlib
+import ctypes
+import gc
+import os
+import pickle
+import tempfile
+import threading
+import unittest
+
+import torch
+from torch import nn
+
+import ullage
+from ullage._hooks import torch_cuda
+
+IS_REAL = "ULLAGE_DRY_RUN" not in os.environ
+MIB = 1 << 20
+LONG = 500_000_000  # Cycles.
+
+
+def take(mib, device="cuda"):
+    return torch.empty(int(mib * MIB), dtype=torch.uint8, device=device)
+
+
+def current(name):
+    return torch.cuda.memory_stats()[f"{name}.all.current"]
+
+
+def pool_of(tensor):
+    def holds(segment):
+        return 0 <= tensor.data_ptr() - segment["address"] < segment["total_size"]
+
+    return next(filter(holds, torch.cuda.memory_snapshot()))["segment_pool_id"]
+
+
+def held_by(pool):
+    return sum(segment["total_size"] for segment in torch.cuda.memory_snapshot(pool))
+
+
+@contextlib.contextmanager
+def room_for(mib):
+    total = torch.cuda.get_device_properties(0).total_memory
+    torch.cuda.set_per_process_memory_fraction(
+        (current("reserved_bytes") + (mib + 1) * MIB) / total
+    )
+    try:
+        yield
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+class Case(unittest.TestCase):
+    def setUp(self):
+        gc.collect()
+        torch._C._cuda_clearCublasWorkspaces()
+        torch.cuda.empty_cache()
+        self.before = current("allocated_bytes")
+
+    def assert_close(self, got, expected):
+        self.assertEqual(got.shape, expected.shape)
+        if IS_REAL:
+            torch.testing.assert_close(got.cpu(), expected.cpu(), atol=2e-2, rtol=2e-2)
+
+
+class Counters(Case):
+    def test_pytorchs_are_ullages(self):
+        kept = take(3), take(0.01), take(0)
+        self.assertEqual(torch.cuda.get_allocator_backend(), "ullage")
+        self.assertEqual(torch.cuda.memory_allocated(), self.before + 3 * MIB + 10752)
+        self.assertEqual(kept[2].data_ptr(), 0)
+        for theirs in torch.cuda.memory_stats(), torch.accelerator.memory_stats():
+            ours = ullage.cuda.memory_stats()
+            self.assertEqual({key: theirs[key] for key in ours}, dict(ours))
+        self.assertIn("Allocated memory", torch.cuda.memory_summary())
+
+    def test_resets_and_emptying_the_cache(self):
+        reserved = current("reserved_bytes")
+        for module in torch.cuda, torch.accelerator:
+            module.reset_peak_memory_stats()
+            module.reset_accumulated_memory_stats()
+            take(40)
+            self.assertEqual(module.max_memory_allocated(), self.before + 40 * MIB)
+            self.assertEqual(module.memory_stats()["allocation.all.allocated"], 1)
+            self.assertGreater(module.memory_reserved(), reserved)
+            module.empty_cache()
+            self.assertEqual(module.memory_reserved(), reserved)
+
+    def test_raw_blocks_and_threads(self):
+        def work():
+            for size in range(1, 2000):
+                torch.cuda.caching_allocator_delete(torch.cuda.caching_allocator_alloc(size * 999))
+
+        threads = [threading.Thread(target=work) for _ in range(3)]
+        torch.cuda.reset_accumulated_memory_stats()
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        self.assertEqual(torch.cuda.memory_stats()["allocation.all.freed"], 3 * 1999)
+        self.assertEqual(current("allocated_bytes"), self.before)
+
+    def test_the_profiler_sees_memory(self):
+        only_host = [torch.profiler.ProfilerActivity.CPU]
+        with torch.profiler.profile(activities=only_host, profile_memory=True) as profile:
+            take(5)
+        changes = [event.self_device_memory_usage for event in profile.events()]
+        self.assertEqual([change for change in changes if change], [5 * MIB, -5 * MIB])
+
+
+class RunningOut(Case):
+    def test_the_error_and_its_observers(self):
+        seen = []
+        torch._C._cuda_attach_out_of_memory_observer(lambda *figures: seen.append(figures))
+        with room_for(100), self.assertRaises(torch.OutOfMemoryError) as caught:
+            self.assertLess(torch.cuda.get_per_process_memory_fraction(), 1)
+            take(200)
+        self.assertRegex(str(caught.exception), r"^CUDA out of memory\. .* 200.00 MiB")
+        self.assertEqual([figures[:2] for figures in seen], [(0, 200 * MIB)])
+        with self.assertRaises(torch.OutOfMemoryError):
+            take(1 << 25)
+        self.assert_close(take(200).fill_(7)[-4:], torch.full([4], 7, dtype=torch.uint8))
+
+    def test_gaps_serve_a_larger_block_while_work_is_queued(self):
+        with room_for(200):
+            blocks = [take(20).fill_(number) for number in range(10)]
+            torch.cuda._sleep(LONG)
+            del blocks[::2]
+            large = take(90).fill_(99)
+        ends = torch.stack([block[-1] for block in (*blocks, large)])
+        self.assert_close(ends, torch.tensor([1, 3, 5, 7, 9, 99], dtype=torch.uint8))
+
+
+class Streams(Case):
+    def test_a_recorded_block_waits_for_its_stream(self):
+        side, block = torch.cuda.Stream(), take(8).fill_(1)
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(LONG)
+            copy = block.clone()
+        block.record_stream(side)
+        del block
+        self.assertEqual(current("active_bytes") - current("allocated_bytes"), 8 * MIB)
+        take(8).fill_(2)
+        torch.cuda.synchronize()
+        take(1)
+        self.assertEqual(current("active_bytes"), current("allocated_bytes"))
+        self.assert_close(copy[:4], torch.ones(4, dtype=torch.uint8))
+
+    def test_memory_stays_mapped_for_a_stream_that_was_not_recorded(self):
+        side, block = torch.cuda.Stream(), take(64).fill_(1)
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(LONG)
+            copy = block.clone()
+        del block
+        torch.cuda.empty_cache()
+        self.assertTrue(side.query())
+        self.assert_close(copy[-4:], torch.ones(4, dtype=torch.uint8))
+
+    def test_every_stream_of_pytorchs_pool(self):
+        streams = {torch.cuda.Stream(priority=-level) for level in range(4) for _ in range(32)}
+        kept = []
+        for stream in streams:
+            with torch.cuda.stream(stream):
+                kept += take(0.5), take(2)
+        shown = {segment["stream"] for segment in torch.cuda.memory_snapshot()}
+        self.assertLessEqual({stream.cuda_stream for stream in streams}, shown)
+
+    def test_an_external_stream_may_be_destroyed(self):
+        """On the last device, because the allocator asks no stream of that one from then on."""
+        driver, handle = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+        with torch.cuda.device(torch.cuda.device_count() - 1):
+            take(1)
+            torch.cuda.empty_cache()
+            reserved = current("reserved_bytes")
+            self.assertEqual(driver.cuStreamCreate(ctypes.byref(handle), 1), 0)
+            with torch.cuda.stream(torch.cuda.ExternalStream(handle.value)):
+                take(400).zero_()
+            torch.cuda.synchronize()
+            self.assertEqual(driver.cuStreamDestroy_v2(handle), 0)
+            take(400)
+            self.assertGreaterEqual(current("reserved_bytes"), reserved + 790 * MIB)
+            torch.cuda.empty_cache()
+            self.assertEqual(current("reserved_bytes"), reserved)
+
+
+class Peers(Case):
+    def test_copies_of_older_and_newer_pages(self):
+        values = torch.arange(4 * MIB, dtype=torch.float32)
+        for _ in range(2):
+            there = values.to("cuda:0").to("cuda:1")
+            self.assert_close(there.to("cuda:0"), values)
+            self.assertEqual(ullage.cuda.memory_allocated(1), torch.cuda.memory_allocated(1))
+            self.assertGreaterEqual(torch.cuda.memory_allocated(1), 16 * MIB)
+            torch.cuda.empty_cache()
+
+    def test_a_block_waits_for_another_devices_stream(self):
+        take(8).record_stream(torch.cuda.Stream(1))
+        self.assertEqual(current("active_bytes") - current("allocated_bytes"), 8 * MIB)
+
+
+class Graphs(Case):
+    def test_a_pool_is_private_shared_and_at_last_released(self):
+        x = torch.zeros(4 * MIB, device="cuda")
+        first, second = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(first):
+            y = (x + 1) * 2
+        pool = first.pool()
+        self.assertEqual((pool_of(y), pool_of(x), held_by(pool)), (pool, (0, 0), 32 * MIB))
+        with torch.cuda.graph(second, pool=pool):
+            z = y + 3
+        torch.cuda.empty_cache()
+        self.assertEqual((pool_of(z), held_by(pool), pool_of(take(16))), (pool, 32 * MIB, (0, 0)))
+        x.fill_(5)
+        first.replay()
+        second.replay()
+        self.assert_close(z[:4], torch.full([4], 15.0))
+
+        del first, y, z
+        torch.cuda.empty_cache()
+        self.assertEqual(held_by(pool), 32 * MIB)
+        torch.cuda._sleep(LONG)
+        second.replay()
+        del second
+        torch.cuda.empty_cache()
+        self.assertEqual(held_by(pool), 0)
+        torch.cuda.synchronize()
+
+    def test_a_capture_only_grows(self):
+        side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        x, older = torch.ones(MIB, device="cuda"), [take(300)]
+        with torch.cuda.graph(graph):
+            older.clear()
+            frees = torch.cuda.memory_stats()["num_device_free"]
+            doubled = x * 2
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                result = doubled + 1
+            torch.cuda.current_stream().wait_stream(side)
+            doubled.record_stream(side)
+            address = doubled.data_ptr()
+            del doubled
+            self.assertNotEqual((x * 9).data_ptr(), address)
+            take(300)
+            torch.cuda.empty_cache()
+            with room_for(0), self.assertRaisesRegex(torch.OutOfMemoryError, "graph is captured"):
+                take(400)
+            self.assertEqual(torch.cuda.memory_stats()["num_device_free"], frees)
+        self.assertEqual(pool_of(result), graph.pool())
+        graph.replay()
+        torch.cuda.empty_cache()
+        self.assertEqual(current("active_bytes"), current("allocated_bytes"))
+        self.assert_close(result[:4], torch.full([4], 3.0))
+
+    def test_a_mempool(self):
+        pool = torch.cuda.MemPool()
+        with torch.cuda.use_mem_pool(pool):
+            inside = take(6)
+            self.assertEqual(pool.use_count(), 2)
+        name = pool.id
+        self.assertEqual((pool_of(inside), pool.use_count(), len(pool.snapshot())), (name, 1, 1))
+        del inside, pool
+        self.assertEqual(held_by(name), 0)
+
+
+class Libraries(Case):
+    def test_cudnn_benchmarks(self):
+        model, x = nn.Conv2d(16, 32, 3), torch.randn(8, 16, 64, 64)
+        expected = model(x)
+        with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
+            result = model.cuda()(x.cuda())
+            result.sum().backward()
+        self.assert_close(result, expected)
+
+    def test_compiled_graph_trees_branch_from_a_checkpoint(self):
+        from torch._inductor import config, cudagraph_trees
+
+        def function(x, flag):
+            y = x * 2
+            torch._dynamo.graph_break()
+            return y + 1 if flag else y - 1
+
+        compiled = torch.compile(function, mode="reduce-overhead")
+        x = torch.ones(MIB, device="cuda")
+        with config.patch({"triton.slow_path_cudagraph_asserts": True}):
+            for flag in [True] * 3 + [False] * 3 + [True]:
+                torch.compiler.cudagraph_mark_step_begin()
+                self.assert_close(compiled(x, flag)[:4], torch.full([4], 3.0 if flag else 1.0))
+        manager = cudagraph_trees.get_manager(0, create_if_none_exists=False)
+        self.assertGreater(manager.debug_checkpointing_counter, 0)
+        torch._dynamo.reset()
+
+
+class History(Case):
+    def test_a_snapshot_has_events_frames_and_annotations(self):
+        torch.cuda.memory._record_memory_history(stacks="python", clear_history=True)
+        with torch.profiler.record_function("a part"):
+            kept = take(12)
+            take(30)
+        with tempfile.TemporaryDirectory() as folder:
+            torch.cuda.memory._dump_snapshot(f"{folder}/snapshot")
+            with open(f"{folder}/snapshot", "rb") as file:
+                snapshot = pickle.load(file)
+        events = snapshot["device_traces"][0]
+        self.assertEqual(
+            [event["action"] for event in events if event["action"] != "segment_map"],
+            ["alloc", "alloc", "free_requested", "free_completed", "snapshot"],
+        )
+        allocated = next(event for event in events if event["action"] == "alloc")
+        blocks = {b["address"]: b for segment in snapshot["segments"] for b in segment["blocks"]}
+        for item in allocated, blocks[kept.data_ptr()]:
+            self.assertIn("take", [frame["name"] for frame in item["frames"]])
+        self.assertEqual((allocated["addr"], allocated["size"]), (kept.data_ptr(), 12 * MIB))
+        self.assertEqual(
+            [each["name"] for each in snapshot["external_annotations"]], ["a part"] * 2
+        )
+        self.assertIn("12.0MiB", torch.cuda._memory_viz.trace(snapshot))
+
+        torch.cuda.memory._record_memory_history(max_entries=3, context=None)
+        take(1), take(1)
+        self.assertEqual(len(torch.cuda.memory._snapshot()["device_traces"][0]), 3)
+        torch.cuda.memory._record_memory_history(None)
+        take(1)
+        self.assertEqual(torch.cuda.memory._snapshot()["device_traces"][0], [])
+
+
+class Refusals(Case):
+    def test_each_is_named(self):
+        own = torch._C._cuda_customAllocator(1, 1)
+        for name, attempt in {
+            "CUDA IPC": lambda: take(1).untyped_storage()._share_cuda_(),
+            "allocator of its own": lambda: torch.cuda.MemPool(own),
+            "use_on_oom": lambda: torch.cuda.MemPool(use_on_oom=True),
+            "no_split": lambda: torch.cuda.MemPool(no_split=True),
+            "caching_allocator_enable": lambda: torch.cuda.memory.caching_allocator_enable(False),
+        }.items():
+            with self.subTest(name), self.assertRaisesRegex(RuntimeError, f"ullage.*{name}"):
+                attempt()
+
+
+if __name__ == "__main__":
+    torch_cuda.install()
+    assert not torch.cuda.is_initialized()
+    torch.cuda.init()
+    torch_cuda.install()
+    if torch.cuda.device_count() < 2:
+        del Peers
+        print("There is one GPU, so copies between two are not checked.")
+    unittest.main(verbosity=2)
