@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "alloc/policy.h"
 #include "cli/cli.h"
 #include "dryrun/protocol.h"
 #include "report/dry_run_report.h"
@@ -8,6 +9,7 @@
 static const cli_option OPTIONS[] = {
     {'g', "gpu", "NAME", "the GPU to answer as", .word = cli_gpu_word},
     {'c', "capacity", "SIZE", "its memory, if not the usual (alone, of an a100)"},
+    {'p', "policy", "torch|tight", "PyTorch's allocator (the default) or ullage's"},
     {'n', "gpus", "N", "run rank 0 of N; torchrun's own options say the same"},
     {'o', "one-process", NULL, "with --gpus: the script uses them all itself, and is no rank"},
     {'s', "steps", "N|all", "stop after N optimiser steps, or never (default: when they repeat)"},
@@ -36,6 +38,14 @@ static ul_status read_count(const char *text, uint64_t *out)
                : ul_fail(UL_ERR_INVALID_ARGUMENT, "'%s' is not a number from 1 to 999999999", text);
 }
 
+static ul_status read_policy(const char *name, ul_dry_options *options)
+{
+    ul_policy policy;
+    UL_TRY(ul_policy_parse(name, &policy));
+    options->tight = policy == UL_POLICY_TIGHT;
+    return UL_OK;
+}
+
 static ul_status read_value(void *context, int option, const char *value)
 {
     request *self = context;
@@ -50,6 +60,8 @@ static ul_status read_value(void *context, int option, const char *value)
                                       value, ul_gpu_names().text);
     case 'c':
         return cli_read_capacity(value, &options->capacity);
+    case 'p':
+        return read_policy(value, options);
     case 'n':
         return read_count(value, &options->gpus);
     case 's':
@@ -147,6 +159,7 @@ const cli_command CLI_DRY_RUN = {
     .exit_status = "0 it fits, 1 it does not, 2 bad usage, or no verdict.",
     .examples =
         "ullage dry-run --gpu h100 -- python train.py\n"
+        "ullage dry-run --gpu h100 --policy tight -- python train.py\n"
         "ullage dry-run --gpu l4 --search batch=1..256 -- python train.py --batch-size {batch}\n"
         "ullage dry-run --gpu a100 -- torchrun --nnodes 8 --nproc-per-node 8 fsdp.py",
     .notes = list_gpus,

@@ -4,7 +4,7 @@
 
 #include "base/array.h"
 #include "base/gpus.h"
-#include "ullage/stats.h"
+#include "ullage/allocator.h"
 
 #define UL_DRY_ALL_STEPS UINT64_MAX
 
@@ -20,6 +20,7 @@ typedef struct ul_dry_options {
     uint64_t gpus;    /* 0 for one, and no rank. */
     bool one_process; /* The command has them all, and is no rank. */
     uint64_t steps;   /* 0 for until they repeat. */
+    bool tight;       /* It runs on ullage's allocator, under that policy. */
     bool stacks;
     bool raises; /* A failure reaches the script. */
     ul_dry_output output;
@@ -46,6 +47,7 @@ typedef struct ul_dry_estimate {
 typedef struct ul_dry_process {
     uint64_t id;
     const char *torch, *cuda; /* Versions. */
+    ul_policy policy;         /* A script may choose ullage's allocator by itself. */
     ul_dry_ending ending;
     uint64_t steps;
     bool steps_are_passes; /* Of the model: there was no optimiser. */

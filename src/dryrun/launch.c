@@ -24,6 +24,16 @@ static void set_rank(ul_environment *self, uint64_t gpus, uint64_t local)
     ul_environment_set(self, "MASTER_PORT=29500");
 }
 
+static ul_status set_hook(ul_environment *self)
+{
+    ul_path package;
+    UL_TRY(ul_find_package(&package));
+    ul_environment_set(self, UL_PACKAGE_VARIABLE "=%s", package.text);
+    ul_environment_set(self, UL_DRY_HOOK "=1");
+    ul_environment_set(self, "ULLAGE_POLICY=tight");
+    return UL_OK;
+}
+
 static void fill(ul_environment *self, const ul_dry_options *options, const char *folder)
 {
     uint64_t local =
@@ -73,6 +83,8 @@ ul_status ul_dry_launch(const ul_dry_options *options, const char *folder, char 
     /* This machine's own GPUs are nothing to the run, and nor is a dry run that it is part of. */
     static const char *const DROPPED[] = {"CUDA_VISIBLE_DEVICES=", UL_DRY_FOLDER, NULL};
     ul_environment variables = {0};
+    if (options->tight)
+        UL_TRY(set_hook(&variables));
     fill(&variables, options, folder);
     ul_status result = ul_environment_finish(&variables, DROPPED);
     if (result == UL_OK)

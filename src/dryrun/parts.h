@@ -27,7 +27,7 @@ void ul_dry_show_output(const char *folder);
  * A process that starts to use a GPU makes the empty file PID.report in the folder. As it ends it
  * fills that in, and leaves its history in PID.pickle. Others write one only if they have remarks.
  *
- *     process ENDING STEPS ARE_PASSES WORLD_SIZE TORCH CUDA
+ *     process ENDING STEPS ARE_PASSES WORLD_SIZE TORCH CUDA [POLICY]
  *     failure STEP PLACE
  *     device INDEX OUTSIDE GROWN_TO FAILED_REQUEST
  *     estimate INDEX BYTES LOW HIGH NAME

@@ -11,6 +11,7 @@
 #define UL_DRY_STEPS "ULLAGE_DRY_RUN_STEPS"       /* A number, "all", or unset. */
 #define UL_DRY_STACKS "ULLAGE_DRY_RUN_STACKS"     /* If set, the history has Python stacks. */
 #define UL_DRY_RAISE "ULLAGE_DRY_RUN_RAISE"       /* If set, a full device does not grow. */
+#define UL_DRY_HOOK "ULLAGE_DRY_RUN_HOOK"         /* If set, PyTorch gets ullage's allocator. */
 
 #define UL_DRY_MAX_DEVICES 16
 

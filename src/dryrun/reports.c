@@ -45,6 +45,7 @@ static ul_status read_process(reader *self)
     process.world_size = take_number(self);
     process.torch = take(self, " ");
     process.cuda = take(self, " ");
+    process.policy = strcmp(take(self, " "), "tight") ? UL_POLICY_TORCH : UL_POLICY_TIGHT;
     UL_TRY(UL_PUSH(self->result->processes, process));
     self->process = &self->result->processes.items[self->result->processes.count - 1];
     return UL_OK;

@@ -21,7 +21,7 @@ static uint64_t smallest_capacity(const ul_snapshot *snapshot, const ul_dry_devi
     if (ul_timeline_build(snapshot, device->index, &timeline) == UL_OK &&
         is_whole(&timeline, &device->stats) && ul_timeline_calibrate(&timeline, NULL) == UL_OK) {
         ul_replay_options options = {
-            .policy = UL_POLICY_TORCH, .settings = timeline.settings, .find_min_capacity = true};
+            .policy = snapshot->policy, .settings = timeline.settings, .find_min_capacity = true};
         if (ul_replay(&timeline, &options, &replayed) != UL_OK)
             replayed.min_capacity = 0;
     }

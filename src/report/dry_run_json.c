@@ -1,3 +1,4 @@
+#include "alloc/policy.h"
 #include "report/dry_run_report.h"
 #include "report/json.h"
 
@@ -84,6 +85,7 @@ static void write_run(ul_json *json, const ul_dry_result *result)
     ul_json_string(json, "gpu", result->options.gpu->name);
     ul_json_count(json, "capacity_bytes", result->options.capacity);
     ul_json_optional(json, "world_size", process->world_size, process->world_size);
+    ul_json_string(json, "policy", ul_policy_name(process->policy));
     ul_json_string(json, "torch", process->torch);
     ul_json_string(json, "cuda", process->cuda);
     ul_json_count(json, "steps", process->steps);

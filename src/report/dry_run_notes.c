@@ -42,16 +42,22 @@ static void note_ranks(const ul_dry_result *result, ul_listener listener)
             result->processes.count);
 }
 
-static void note_allocator(const ul_dry_device *device, bool failed, ul_listener listener)
+static void note_allocator(const ul_dry_result *result, ul_listener listener)
 {
+    const ul_dry_device *device = result->device;
+    bool is_tight = result->process->policy == UL_POLICY_TIGHT;
+    if (is_tight)
+        ul_tell(listener,
+                "This is on ullage's allocator, as under `ullage run`. A busy GPU lets it "
+                "move fewer pages, so it may reserve more there until the GPU is full.");
     if (device->fits && device->stats.num_ooms)
         ul_tell(listener, "The script caught an out-of-memory error and went on (%s in all).",
                 ul_count_text((uint64_t)device->stats.num_ooms).text);
     else if (device->fits && device->stats.num_alloc_retries)
-        ul_tell(listener,
-                "PyTorch had to flush its cache to make room (%s in all), which costs time.",
+        ul_tell(listener, "%s had to flush its cache to make room (%s in all), which costs time.",
+                is_tight ? "Ullage" : "PyTorch",
                 ul_count_text((uint64_t)device->stats.num_alloc_retries).text);
-    if (!device->needed_is_exact && !failed)
+    if (!device->needed_is_exact && !result->is_at_least)
         ul_tell(listener, "The need is what this run held at its peak. A smaller GPU may do.");
 }
 
@@ -59,7 +65,7 @@ void ul_dry_notes(const ul_dry_result *result, ul_listener listener)
 {
     note_ending(result, listener);
     note_ranks(result, listener);
-    note_allocator(result->device, result->is_at_least, listener);
+    note_allocator(result, listener);
     for (size_t i = 0; i < result->remarks.count; i++)
         if (!result->remarks.items[i].count)
             listener.hear(listener.context, result->remarks.items[i].text);

@@ -68,8 +68,9 @@ static void put_figures(const ul_dry_result *result, FILE *file)
     put_row(file, "Peak reserved", (uint64_t)device->stats.reserved_bytes.all.peak, "");
     put_row(file, "Outside PyTorch", device->outside, "estimated");
     put_row(file, "Needs", device->needed,
-            device->needed_is_exact ? "in all, if PyTorch gives back its cache when full"
-                                    : "in all");
+            device->needed_is_exact && result->process->policy == UL_POLICY_TORCH
+                ? "in all, if PyTorch gives back its cache when full"
+                : "in all");
     put_row(file, headroom < 0 ? "Short by" : "Headroom", (uint64_t)imaxabs(headroom), "");
     fputs("\nEstimated, since only a GPU can tell:\n", file);
     for (size_t i = 0; i < device->estimate_count; i++) {

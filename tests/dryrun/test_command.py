@@ -177,6 +177,7 @@ def test_a_job_that_fails_after_it_ran_out_does_not_fit():
         ("--gpu h900 true", "'h900' is not one of t4, "),
         ("--capacity 24 true", "write it like 24GiB"),
         ("--gpu t4 --gpus 0 true", "--gpus: '0' is not a number"),
+        ("--gpu t4 --policy loose true", "--policy: 'loose' is neither"),
         ("--gpu t4 --steps -1 true", "--steps: '-1' is not a number"),
         ("--gpu t4 --one-process true", "needs --gpus"),
         ("--gpu t4 --search n=9..1 true", "is not NAME=LOW..HIGH"),

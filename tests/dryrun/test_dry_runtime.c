@@ -220,6 +220,26 @@ static void what_it_lacks_is_refused_by_name(void **state)
     assert_string_equal(text, "not supported in a dry run");
 }
 
+/* This comes last, because the stand-in stays so. */
+static void it_grows_for_ullages_allocator_only_when_told(void **state)
+{
+    bool (*grow)(uint64_t) = (bool (*)(uint64_t))entry("ul_dryrun_grow");
+    ul_allocator *allocator;
+    void *block;
+    ((void (*)(void))entry("ul_dryrun_await_word"))();
+    OK(ul_allocator_create(device_named("cuda:3"), UL_POLICY_TIGHT, NULL, &allocator));
+    OK(ul_grant_access(allocator, device_named("cuda:0")));
+    OK(ul_alloc(allocator, 1, NULL, &block));
+    assert_false(grow(1));
+    assert_int_equal(ul_alloc(allocator, ROOM + 1, NULL, &block), UL_ERR_NO_DEVICE_MEMORY);
+    assert_true(is_described("device 3 738197504 843055104 0\n") && grow(ROOM + 1));
+    OK(ul_alloc(allocator, ROOM + 1, NULL, &block));
+    assert_true(is_described("device 3 738197504 847249408 104857601\n"));
+    assert_int_equal(ul_alloc(allocator, ROOM / 2, NULL, &block), UL_ERR_NO_DEVICE_MEMORY);
+    assert_true(grow(ROOM / 2) && !grow(ROOM / 2));
+    ul_allocator_destroy(allocator);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -232,6 +252,7 @@ int main(void)
         cmocka_unit_test(a_capture_spreads_by_events),
         cmocka_unit_test(ullages_own_allocator_runs_on_it),
         cmocka_unit_test(what_it_lacks_is_refused_by_name),
+        cmocka_unit_test(it_grows_for_ullages_allocator_only_when_told),
     };
     return cmocka_run_group_tests(tests, load, NULL);
 }

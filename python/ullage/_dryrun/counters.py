@@ -60,8 +60,25 @@ def _drop_own_frames(snapshot: dict[str, Any]) -> None:
                 item["frames"] = [f for f in frames if not f["filename"].startswith(report.GLUE)]
 
 
+def _without_growth(events: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Ullage's allocator records a failure before the device grows, which the job never sees."""
+    kept = []
+    served = None  # The size of the next request, if only pages come before it.
+    for event in reversed(events):
+        if event["action"] != "oom" or not served or not 0 <= event["size"] - served < 512:
+            kept.append(event)
+        if not event["action"].startswith("segment_"):
+            served = event["size"] if event["action"] == "alloc" else None
+    return kept[::-1]
+
+
 def save_history() -> None:
     snapshot = torch.cuda.memory._snapshot()
     _drop_own_frames(snapshot)
+    if torch.cuda.get_allocator_backend() == "ullage":
+        for device, events in enumerate(traces := snapshot["device_traces"]):
+            traces[device] = _without_growth(events)
+            unseen = len(events) - len(traces[device])
+            _sums[device, "num_ooms"] = _sums.get((device, "num_ooms"), 0) - unseen
     with open(report.folder() / f"{os.getpid()}.pickle", "wb") as file:
         pickle.dump(snapshot, file)

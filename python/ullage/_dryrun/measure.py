@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import torch
 
-from . import counters, outputs, pending, ranks, report, standin, steps
+from . import allocator, counters, outputs, pending, ranks, report, standin, steps
 
 LIBRARIES = {
     "cusolver": "cuSOLVER (torch.linalg's factorisations and solvers)",
@@ -29,6 +29,7 @@ _finishing = threading.Lock()
 
 
 def install() -> None:
+    allocator.install()
     counters.install()
     steps.install(_stop)
     pending.install()
@@ -40,11 +41,7 @@ def _begin() -> None:
     global _owner
     _owner = os.getpid()
     report.begin()
-    if (backend := torch.cuda.get_allocator_backend()) != "native":
-        report.refuse(
-            f"the allocator '{backend}' leaves its decisions to something that a dry run cannot "
-            "stand in for: use PyTorch's own, which is backend:native"
-        )
+    allocator.follow()
     counters.start_history()
     if multiprocessing.parent_process():  # It may end without calling what atexit has.
         multiprocessing.util.Finalize(None, _finish_child, exitpriority=0)
@@ -80,7 +77,7 @@ def _read_news() -> None:
 
 def _lines(ending: str) -> Iterator[str]:
     counts = f"{steps.pattern.steps} {steps.are_passes:d} {ranks.world_size()}"
-    yield f"process {ending} {counts} {torch.__version__} {torch.version.cuda}"
+    yield f"process {ending} {counts} {torch.__version__} {torch.version.cuda} {allocator.policy()}"
     if _failure:
         yield _failure
     for device in standin.devices():

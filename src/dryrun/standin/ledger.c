@@ -1,6 +1,8 @@
 /* A full device refuses a request once, so that PyTorch flushes its cache as it would on a GPU.
- * When the same thread asks again, the job has failed, and the device grows to let it run on. */
+ * When the same thread asks again, the job has failed, and the device grows to let it run on.
+ * Ullage's allocator asks several times before it gives up, so it says when it has. */
 #include <inttypes.h>
+#include <stdatomic.h>
 
 #include "device/memory.h"
 #include "device/virtual.h"
@@ -24,6 +26,9 @@ static ul_map sizes; /* By address. That of a reservation is odd. */
 
 static _Thread_local uint64_t refused_size; /* Of this thread's request that is being retried. */
 static _Thread_local uint64_t pages_wanted; /* Bytes of the pages that it is asking for. */
+
+static atomic_bool awaits_word;            /* The device grows only after ul_dryrun_grow(). */
+static _Thread_local uint64_t given_up_on; /* The size of the request that it was called for. */
 
 static void hold(ledger *self, ul_guess what, ul_range size)
 {
@@ -67,16 +72,31 @@ static bool make_room(ledger *self, uint64_t size, uint64_t request)
     if (needed <= self->limit)
         return true;
     /* PyTorch does not try again during a capture. */
-    bool is_final = refused_size == size || ul_streams_are_capturing();
+    bool is_final =
+        awaits_word ? given_up_on != 0 : refused_size == size || ul_streams_are_capturing();
     refused_size = size;
     if (!is_final || !ul_machine_get()->grows || needed > LARGEST)
         return false;
     self->limit = needed;
     if (!self->failed_request) {
-        self->failed_request = request;
+        self->failed_request = given_up_on ? given_up_on : request;
         ul_news_ring();
     }
     return true;
+}
+
+UL_ENTRY void ul_dryrun_await_word(void)
+{
+    awaits_word = true;
+}
+
+/* The allocator has failed to find `size` bytes. Returns whether to ask again: not if it was its
+ * own limit that refused, or if it has been told so already. */
+UL_ENTRY bool ul_dryrun_grow(uint64_t size)
+{
+    given_up_on = refused_size && !given_up_on && ul_machine_get()->grows ? size : 0;
+    refused_size = 0;
+    return given_up_on != 0;
 }
 
 int ul_ledger_open(int device)
@@ -118,7 +138,7 @@ int ul_ledger_alloc(int device, uint64_t size, uint64_t *address)
     if (!make_room(self, size, size) || ul_map_reserve(&sizes) != UL_OK ||
         ul_memory_take(self->device, false, size, address) != UL_OK)
         return leave(false);
-    refused_size = 0;
+    refused_size = given_up_on = 0;
     return leave(ul_map_put(&sizes, *address, size) == UL_OK);
 }
 
@@ -184,7 +204,7 @@ int ul_ledger_destroy_page(uint64_t page)
 
 void ul_ledger_end_growth(void)
 {
-    refused_size = pages_wanted = 0;
+    refused_size = pages_wanted = given_up_on = 0;
 }
 
 int ul_ledger_device_of(uint64_t address)

@@ -6,6 +6,8 @@ checkpoints  does so for the libraries that open files by themselves
 services     diverts compile caches, and silences trackers and uploads
 """
 
+from contextlib import AbstractContextManager
+
 from .. import report
 from . import calls, checkpoints, services
 from .changes import Changes
@@ -20,6 +22,11 @@ def install() -> None:
     calls.install(_files)
     checkpoints.install(_files)
     services.install(report.folder())
+
+
+def unguarded() -> AbstractContextManager[object]:
+    """For the dry run's own files."""
+    return _files.unseen()
 
 
 def name_new_files() -> None:
