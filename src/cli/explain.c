@@ -9,7 +9,7 @@ static const cli_option OPTIONS[] = {
     {'c', "capacity", "SIZE",
      "the size of the job's device: 23.5GiB, 80G, h100 (default: inferred)", .word = cli_gpu_word},
     {'b', "budget", "SIZE", "exit with 1 if the peak of reserved memory is over this"},
-    {'d', "device", "N", "whose memory (default: one that ran out, else the busiest)"},
+    {'d', "device", "N|host", "whose memory (default: one that ran out, else the busiest)"},
     {'o', "html", "FILE", "also write a page with pictures"},
     CLI_JSON_OPTION,
     {0},
@@ -84,7 +84,8 @@ const cli_command CLI_EXPLAIN = {
     .purpose = "why a job ran out of memory, and what makes it fit",
     .usage = "FILE... [OPTIONS]",
     .about = "Says why a job ran out of memory, which lines held it, and what makes it fit.\n"
-             "FILE is a PyTorch memory snapshot, a profiler trace, a log with an out-of-memory "
+             "FILE is a PyTorch memory snapshot, a recording of `ullage run`, a profiler trace, a "
+             "log with an out-of-memory "
              "message, or a folder with a file for each rank. It may be gzipped or zipped, or - "
              "for standard input.",
     .options = OPTIONS,

@@ -8,7 +8,8 @@
 
 const char *cli_how_to_record(void)
 {
-    return "To record a history, run this in the job:\n"
+    return "To record a history, start the job with `ullage run --record job.ullage --`, or run "
+           "this in it:\n"
            "    torch.cuda.memory._record_memory_history()      # before the model is built\n"
            "    ...\n"
            "    torch.cuda.memory._dump_snapshot(\"job.pickle\")  # at the end, or where it "
@@ -47,7 +48,7 @@ ul_status cli_read_device(const char *text, uint32_t *out)
     if (!strcmp(text, "host") || !strcmp(text, "cpu"))
         return UL_OK;
     if (!digits || digits > 9 || number[digits])
-        return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%s' is not a device's number", text);
+        return ul_fail(UL_ERR_INVALID_ARGUMENT, "'%s' is not a device's number, or host", text);
     *out = (uint32_t)strtoul(number, NULL, 10);
     return UL_OK;
 }

@@ -13,7 +13,7 @@ static const cli_option OPTIONS[] = {
     {'c', "capacity", "SIZE",
      "the memory that the allocator may have: 23.5GiB, 80G, h100 (default: inferred)",
      .word = cli_gpu_word},
-    {'d', "device", "N", "whose memory (default: the one with the longest history)"},
+    {'d', "device", "N|host", "whose memory (default: the one with the longest history)"},
     {'m', "min-capacity", NULL, "also find the smallest capacity that fits"},
     CLI_JSON_OPTION,
     {0},
@@ -109,7 +109,8 @@ const cli_command CLI_REPLAY = {
     .name = "replay",
     .purpose = "what a recorded job costs under a policy, setting or capacity",
     .usage = "FILE [OPTIONS]",
-    .about = "Runs the history in a PyTorch memory snapshot through the allocator, with no GPU.\n"
+    .about = "Runs the history in a PyTorch memory snapshot or a recording of `ullage run` through "
+             "the allocator, with no GPU.\n"
              "FILE may be gzipped or zipped, or - for standard input.",
     .options = OPTIONS,
     .exit_status =

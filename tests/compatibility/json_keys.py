@@ -3,11 +3,13 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 from drivers import environment
-from helpers import DEMO, MIB, ROOT, ullage
+from helpers import BUILD, DEMO, MIB, ROOT
 from models import llama
 from pages import profiler_trace
 
@@ -15,6 +17,7 @@ SAMPLES = Path(__file__).with_name("samples")
 JOBS = ROOT / "tests/explain/jobs"
 SMALL, LEAK = JOBS / "one_hot.pickle.gz", JOBS / "embeddings_kept.pickle.gz"
 STEP = ROOT / "tests/xla/recorded/gpu_training_offload.hlo.gz"
+SHARED_OBJECTS = {"stats": "stats ", "explanation": "explain "}
 TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", type(None): "null"}
 # What a PyTorch process of a dry run leaves behind.
 REPORT = f"""cat > $ULLAGE_DRY_RUN/$$.report <<END
@@ -65,14 +68,19 @@ def runs(folder):
     yield "plan model", ["plan", folder / "model", "--remat-policy", "auto", "--capacity", "1G"]
     yield "dry-run", ["dry-run", "--gpu", "t4", *fake, REPORT.replace("{n}", "99999")]
     yield "dry-run", ["dry-run", "--gpu", "t4", "--search", "n=1..2", *fake, REPORT]
+    script = [sys.executable, "-c", "import numpy; numpy.ones(1 << 20)"]
+    yield "run", ["run", "--", *script]
+    yield "run", ["run", "--limit=4M", "--record", folder / "job", "--", "env", "RANK=0", *script]
+    yield "run", ["run", *fake, "kill $$"]
 
 
 def note(types, path, value):
-    """The counters are the same wherever they stand, so they are noted once."""
+    """Counters and explanations are the same wherever they stand, so they are noted once."""
     if isinstance(value, dict):
         kind = "object"
+        within = SHARED_OBJECTS.get(path.rpartition(".")[2], path)
         for key, item in value.items():
-            note(types, f"{'stats ' if path.endswith('.stats') else path}.{key}", item)
+            note(types, f"{within}.{key}", item)
     elif isinstance(value, list):
         kind = "array"
         for item in value:
@@ -91,8 +99,9 @@ def of_results(results):
 
 def result_of(command, *rest):
     env = environment("cuda", "kunlun", XPU_VISIBLE_DEVICES="")
-    done = ullage(command, "--json", *rest, env=env)
-    assert done.returncode < 2, done.stderr
+    command = [BUILD / "ullage", command, "--json", *rest]
+    done = subprocess.run(command, env=env, text=True, capture_output=True)
+    assert done.stdout, done.stderr
     return json.loads(done.stdout)
 
 

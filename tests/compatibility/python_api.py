@@ -6,6 +6,7 @@ import importlib
 import inspect
 import pkgutil
 import sys
+import types
 
 from helpers import BUILD
 
@@ -112,10 +113,17 @@ def of_module(module):
     return facts
 
 
+def of_marker():
+    lines = {}
+    load("pytest_ullage").pytest_configure(types.SimpleNamespace(addinivalue_line=lines.setdefault))
+    name, rest = lines["markers"].split(":")[0].split("(")
+    return {f"pytest.mark.{name}": f"(*, {rest}"}
+
+
 def present():
     package = load("ullage")
     facts = of_module(package) | {"ullage.__version__": type(package.__version__).__name__}
     for found in pkgutil.iter_modules(package.__path__):
         if not found.name.startswith("_"):
             facts |= of_module(load(f"ullage.{found.name}"))
-    return facts
+    return facts | of_marker()

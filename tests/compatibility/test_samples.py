@@ -1,4 +1,4 @@
-"""Files that the version in their name wrote. They are never made again, and must open whole."""
+"""Files of the release or format in their names. They are never made again, and must open whole."""
 
 import csv
 import pickle
@@ -23,6 +23,16 @@ def test_a_snapshot(policy, reserved):
         assert result["events"] == len(events) == 15
         assert result["peak_requested_bytes"] == 53_000_512
         assert result["peak_reserved_bytes"] == reserved
+
+
+def test_a_recording():
+    """Of format 1, from a rank that leaks NumPy arrays until it meets its limit."""
+    path = SAMPLES / "recording-1.ullage"
+    result = explain(path)
+    assert (result["events"], result["device_name"], result["failed"]) == (75, "host", True)
+    assert result["peak_requested_bytes"] == replay(path)["capacity_bytes"] == 64 * MIB
+    assert result["moment"]["step"] == 15 and "a leak at train.py:5" in result["headline"]
+    assert replay(path)["recorded"]["whole"]
 
 
 def test_a_packed_csv(tmp_path):
