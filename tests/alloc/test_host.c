@@ -230,6 +230,7 @@ static void a_block_grows_and_shrinks_where_it_lies(void **state)
     assert_int_equal(ul_host_resize(&block, 17 * UL_MIB), UL_ERR_NO_DEVICE_MEMORY);
     assert_error_says("of its limit of 16");
     assert_int_equal(usage().allocated, 15 * UL_MIB);
+    assert_int_equal(ul_host_resize(&block, UINT64_MAX), UL_ERR_NO_DEVICE_MEMORY);
     OK(ul_host_resize(&block, 3 * UL_MIB));
     assert_ptr_equal(block, first);
     assert_int_equal(((unsigned char *)block)[2 * UL_MIB], 1);
@@ -239,7 +240,9 @@ static void a_block_grows_and_shrinks_where_it_lies(void **state)
 
 static void what_is_not_its_own_is_refused(void **state)
 {
-    void *own = get(100), *other, *foreign = aligned_alloc(512, 512);
+    void *foreign = aligned_alloc(512, 512), *other;
+    assert_int_equal(ul_host_free(foreign), UL_ERR_INVALID_POINTER);
+    void *own = get(100);
     OK(ul_alloc(shared, 100, NULL, &other));
     assert_int_equal(ul_host_free(foreign), UL_ERR_INVALID_POINTER);
     assert_int_equal(ul_host_free(other), UL_ERR_INVALID_POINTER);
@@ -249,7 +252,8 @@ static void what_is_not_its_own_is_refused(void **state)
     assert_int_equal(ul_host_alloc_zeros(1, NULL), UL_ERR_INVALID_ARGUMENT);
     OK(ul_host_free(own) || ul_host_free(NULL) || ul_free(shared, other, NULL));
     assert_int_equal(ul_host_free(own), UL_ERR_INVALID_POINTER);
-    assert_null(get(0));
+    OK(ul_host_alloc_zeros(0, &own));
+    assert_null(own);
     free(foreign);
 }
 
@@ -286,6 +290,38 @@ static void a_child_does_not_share_the_cache(void **state)
     OK(ul_host_free(blocks[1]));
 }
 
+static void *hold_the_lock(void *argument)
+{
+    sem_t *gates = argument;
+    ul_lock_all(shared);
+    sem_post(&gates[0]);
+    wait_for(&gates[1]);
+    ul_unlock_all(shared);
+    return NULL;
+}
+
+static bool keeps_its_own_from_malloc(void *block)
+{
+    return ul_host_resize(&block, 1) == UL_ERR_UNSUPPORTED && ul_host_free(block) == UL_OK &&
+           ul_host_free((char *)block + 16) == UL_ERR_INVALID_POINTER;
+}
+
+static void an_abandoned_allocator_does_not_disown_its_blocks(void **state)
+{
+    pthread_t thread;
+    sem_t gates[2];
+    void *block = get(100);
+    sem_init(&gates[0], 0, 0);
+    sem_init(&gates[1], 0, 0);
+    assert_int_equal(pthread_create(&thread, NULL, hold_the_lock, gates), 0);
+    wait_for(&gates[0]);
+    bool kept = succeeds_in_a_child(keeps_its_own_from_malloc, block);
+    sem_post(&gates[1]);
+    pthread_join(thread, NULL);
+    assert_true(kept);
+    OK(ul_host_free(block));
+}
+
 /* The second time, the period has doubled. */
 static void an_unused_cache_goes_back_while_the_job_works_on(void **state)
 {
@@ -312,6 +348,7 @@ int main(void)
         TEST(past_the_limit_on_mappings_pages_move_without_it),
         TEST(a_block_grows_and_shrinks_where_it_lies),
         TEST(a_child_does_not_share_the_cache),
+        TEST(an_abandoned_allocator_does_not_disown_its_blocks),
         TEST(memory_with_work_queued_is_neither_given_nor_waited_for),
         TEST(an_unused_cache_goes_back_while_the_job_works_on),
         TEST(zeros_are_zero_throughout_and_spare_their_neighbours),
