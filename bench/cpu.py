@@ -19,7 +19,8 @@ WORKLOADS = {
     "GPT-2, lengths vary": ["gpt2_step.py", "--vary"],
     "NumPy": ["kmeans.py"],
 }
-WARM_STEPS, STEPS = 3, 25
+WARM_STEPS, STEPS = 3, 20
+BASE = "ullage by install()"  # It records nothing. `ullage run` always keeps the latest stacks.
 
 Step = dict[str, Any]
 
@@ -35,8 +36,11 @@ def _contenders(programs: Programs, folder: str) -> list[Contender]:
         Contender("glibc"),
         Contender("jemalloc", env={"LD_PRELOAD": "libjemalloc.so.2"}),
         Contender("mimalloc", env={"LD_PRELOAD": "libmimalloc.so.2"}),
-        Contender("ullage", [programs.ullage, "run", "--"]),
-        Contender("ullage --record", [programs.ullage, "run", "--record", f"{folder}/run", "--"]),
+        Contender(BASE, env={"BENCH_INSTALL": "1", "PYTHONPATH": str(programs.build / "python")}),
+        Contender("ullage run", [programs.ullage, "run", "--"]),
+        Contender(
+            "ullage run --record", [programs.ullage, "run", "--record", f"{folder}/run", "--"]
+        ),
     ]
 
 
@@ -69,12 +73,12 @@ class Job:
 
 
 def _race(contenders: Sequence[Contender], script: Sequence[str]) -> dict[str, list[Step]]:
-    """All take each step in turn, in a changing order, so a noisy machine slows them alike."""
+    """All take each step in turn, so a noisy machine slows them alike."""
     with ExitStack() as stack:
         jobs = [Job(each, script, stack) for each in contenders]
         steps: dict[str, list[Step]] = {job.name: [] for job in jobs}
-        for index in range(WARM_STEPS + STEPS):
-            for job in jobs[:: 1 if index % 2 else -1]:
+        for _ in range(WARM_STEPS + STEPS):
+            for job in jobs:
                 steps[job.name].append(job.step())
     if len({tuple(step["result"] for step in taken) for taken in steps.values()}) > 1:
         raise RuntimeError(f"the results of {script[0]} depend on the allocator")
@@ -84,15 +88,15 @@ def _race(contenders: Sequence[Contender], script: Sequence[str]) -> dict[str, l
 def _print_rows(workload: str, steps: Mapping[str, Sequence[Step]]) -> None:
     for name, taken in steps.items():
         seconds = [step["seconds"] for step in taken]
-        ratios = [each / own["seconds"] for each, own in zip(seconds, steps["ullage"], strict=True)]
+        ratios = [each / own["seconds"] for each, own in zip(seconds, steps[BASE], strict=True)]
         low, median, high = statistics.quantiles(ratios)
-        ratio = "" if name == "ullage" else f"{median:.3f} ({low:.2f} to {high:.2f})"
+        ratio = "" if name == BASE else f"{median:.3f} ({low:.2f} to {high:.2f})"
         milliseconds = f"{statistics.median(seconds) * 1e3:.0f}"
-        print_row(workload, name, milliseconds, ratio, f"{taken[-1]['peak_mib']:.0f}")
+        print_row(workload, name, milliseconds, ratio, f"{taken[-1]['peak_mib']:.1f}")
 
 
 def cpu(programs: Programs) -> None:
-    columns = "allocator", "ms a step", "time / ullage's (quartiles)", "peak resident MiB"
+    columns = "allocator", "ms a step", "time / install()'s (quartiles)", "peak resident MiB"
     print_head("Frameworks on the CPU", "workload", *columns)
     for workload, script in WORKLOADS.items():
         with tempfile.TemporaryDirectory() as folder:

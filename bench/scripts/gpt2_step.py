@@ -10,7 +10,9 @@ BATCH, LENGTH, VOCABULARY = 2, 256, 16384
 LENGTHS_VARY = "--vary" in sys.argv
 
 torch.manual_seed(0)
-config = GPT2Config(VOCABULARY, n_embd=256, n_layer=4, n_head=4, bos_token_id=0, eos_token_id=0)
+config = GPT2Config(
+    vocab_size=VOCABULARY, n_embd=256, n_layer=4, n_head=4, bos_token_id=0, eos_token_id=0
+)
 model = GPT2LMHeadModel(config).train()
 model.loss_type = "ForCausalLM"
 optimizer = torch.optim.AdamW(model.parameters())

@@ -2,12 +2,20 @@
 
 import ctypes
 import json
+import os
 import re
 import sys
 import time
 from pathlib import Path
 
 PROBE = 2 << 20
+
+if "BENCH_INSTALL" in os.environ:
+    import ullage
+
+    ullage.numpy.install()
+    if "torch" in sys.modules:
+        ullage.torch.install()
 
 
 def _jemalloc_total(process):

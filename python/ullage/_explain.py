@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import html
 import json
 import os
 import pickle
 import re
-import subprocess
-import tempfile
 import traceback
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -65,6 +62,8 @@ class Explanation:
 
     def _repr_html_(self) -> str:
         """In a frame, the page's script and style stay apart from the notebook's."""
+        import html
+
         return _FRAME.format(html.escape(self._page))
 
 
@@ -129,6 +128,9 @@ def explain(
         raise ValueError("there is nothing to explain: the list is empty")
     values = {"capacity": capacity, "budget": budget, "device": device}
     options = [f"--{name}={value}" for name, value in values.items() if value is not None]
+    import subprocess  # Late, like html: every process under `ullage run` loads this module.
+    import tempfile
+
     with tempfile.TemporaryDirectory(prefix="ullage-") as folder:
         files, home = _arguments(sources, Path(folder))
         page = Path(folder, "page.html")

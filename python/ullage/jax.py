@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import json
 import logging
-import subprocess
 from typing import Any
 
 from ullage._command import COMMAND
@@ -28,6 +27,8 @@ def _from_back_end(compiled: Any) -> dict[str, int]:
 
 
 def _from_text(compiled: Any) -> dict[str, int]:
+    import subprocess
+
     text = compiled.as_text()
     if not text:
         raise RuntimeError("the back end gives no text of the program")

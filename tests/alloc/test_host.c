@@ -192,6 +192,25 @@ static void untouched_blocks_may_add_up_to_more_than_the_machine_has(void **stat
     assert_int_equal(ul_host_alloc(1024 * UL_TIB, blocks), UL_ERR_NO_DEVICE_MEMORY);
 }
 
+/* Resident, and not offered to the kernel. */
+static int64_t kept_mib(void)
+{
+    char text[4096] = "";
+    FILE *file = fopen("/proc/self/smaps_rollup", "r");
+    assert_true(file && fread(text, 1, sizeof text - 1, file) && !fclose(file));
+    const char *all = strstr(text, "Anonymous:"), *lazy = strstr(text, "LazyFree:");
+    return all && lazy ? (strtoll(all + 10, NULL, 10) - strtoll(lazy + 9, NULL, 10)) / 1024 : 0;
+}
+
+static void a_cache_that_crowds_the_machine_is_offered_to_the_kernel(void **state)
+{
+    unsigned char *block = get_touched(40 * UL_MIB);
+    OK(ul_host_free(get(ul_physical_memory() / 3 * 2)));
+    int64_t before = kept_mib();
+    OK(ul_host_free(block));
+    assert_true(kept_mib() <= before - 30);
+}
+
 static bool kernel_can_move(void)
 {
     void *page = mmap(NULL, UL_PAGE_SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -351,6 +370,7 @@ int main(void)
         TEST(an_abandoned_allocator_does_not_disown_its_blocks),
         TEST(memory_with_work_queued_is_neither_given_nor_waited_for),
         TEST(an_unused_cache_goes_back_while_the_job_works_on),
+        TEST(a_cache_that_crowds_the_machine_is_offered_to_the_kernel),
         TEST(zeros_are_zero_throughout_and_spare_their_neighbours),
         TEST(untouched_blocks_may_add_up_to_more_than_the_machine_has),
         TEST(contents_survive_whatever_moves_around_them),

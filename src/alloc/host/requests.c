@@ -80,7 +80,8 @@ ul_status ul_host_free(void *block)
     finding found = look_up(allocator, block);
     if (!found.size)
         return !block || may_be_abandoned(allocator, block) ? UL_OK : fail_foreign();
-    ul_bytes_offer((uintptr_t)block, found.size);
+    /* The program may be about to need as much again, or more, from malloc(). */
+    ul_bytes_offer((uintptr_t)block, found.size, 2 * found.cached);
     UL_TRY(ul_free(allocator, block, allocator->immediate));
     if (found.cached > UL_TRIM_ABOVE)
         ul_trim_later(allocator);

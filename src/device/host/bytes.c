@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "device/device.h"
+#include "device/host/system.h"
 
 /* glibc takes smaller blocks from its heap, and always maps larger ones afresh. With the same two
  * lines, nothing is resident here that would not be there. */
@@ -91,9 +92,10 @@ void ul_bytes_move(uint64_t to, uint64_t from, uint64_t size)
     }
 }
 
-void ul_bytes_offer(uint64_t address, uint64_t size)
+/* Not always: some systems take what is offered without any need, and it returns in small pages. */
+void ul_bytes_offer(uint64_t address, uint64_t size, uint64_t wanted)
 {
-    if (size >= LARGE)
+    if (size >= LARGE && ul_system_available_lately() < wanted)
         advise(inside(address, size, UL_PAGE_SIZE), MADV_FREE);
 }
 

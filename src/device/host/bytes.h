@@ -10,10 +10,11 @@ void ul_bytes_zero(uint64_t address, uint64_t size);
 /* Copies bytes that are about to be freed. The ranges do not overlap. */
 void ul_bytes_move(uint64_t to, uint64_t from, uint64_t size);
 
-/* The contents no longer matter: the kernel may take the memory if it runs short. */
-void ul_bytes_offer(uint64_t address, uint64_t size);
+/* The contents no longer matter. If the system has under `wanted` bytes available, the kernel may
+ * take a large block's memory at any time until it is written again. */
+void ul_bytes_offer(uint64_t address, uint64_t size, uint64_t wanted);
 
-/* Likewise, but it takes the memory of all whole pages now. */
+/* The kernel takes the memory of all whole pages now. */
 void ul_bytes_discard(uint64_t address, uint64_t size);
 
 #endif

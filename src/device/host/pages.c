@@ -148,6 +148,8 @@ ul_status ul_host_pages_enable(void *self, uint64_t address, uint64_t size)
     ul_host_pages *pages = self;
     uint64_t end = address + size;
     pthread_mutex_lock(&pages->lock);
+    /* A process with only a few small blocks should not pay a whole page for them. */
+    bool huge = pages->huge && (pages->mapped || size > UL_PAGE_SIZE);
     pages->mapped += size;
     forget_vacated(pages, address, end);
     uint64_t bare =
@@ -155,7 +157,7 @@ ul_status ul_host_pages_enable(void *self, uint64_t address, uint64_t size)
     if (bare < end)
         drop_vacated(pages);
     pthread_mutex_unlock(&pages->lock);
-    if (bare < end && pages->huge)
+    if (bare < end && huge)
         madvise(ul_pointer(bare), end - bare, MADV_HUGEPAGE);
     /* All of it: what has moved in may come from a run that this very call refused before. */
     return mprotect(ul_pointer(address), size, PROT_READ | PROT_WRITE) ? ul_memory_refuse(size)

@@ -9,6 +9,7 @@
 #include "device/memory.h"
 
 #define LINE_SIZE 1024
+#define LATELY_NS 100000000
 #define USUAL_MAPPINGS 65530
 
 typedef struct hierarchy {
@@ -84,6 +85,20 @@ bool ul_system_memory(const char *root, uint64_t *available, uint64_t *total)
     *available = known ? *available * UL_KIB : *total;
     for (size_t i = 0; i < UL_COUNT_OF(HIERARCHIES); i++)
         apply_limits(root, &HIERARCHIES[i], available, total);
+    return known;
+}
+
+uint64_t ul_system_available_lately(void)
+{
+    static _Atomic uint64_t known;
+    static _Atomic int64_t stale_at;
+    int64_t now = ul_now_ns();
+    if (now >= stale_at) {
+        uint64_t available, total;
+        ul_system_memory("", &available, &total);
+        known = available;
+        stale_at = now + LATELY_NS;
+    }
     return known;
 }
 

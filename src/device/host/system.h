@@ -8,6 +8,9 @@
  * and /sys, and is "" but in tests. False if nothing says what is available. */
 bool ul_system_memory(const char *root, uint64_t *available, uint64_t *total);
 
+/* What that said is available, at most a tenth of a second ago. */
+uint64_t ul_system_available_lately(void);
+
 /* How many mappings a process may have. */
 uint64_t ul_system_most_mappings(void);
 

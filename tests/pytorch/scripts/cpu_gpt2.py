@@ -8,7 +8,9 @@ from transformers import GPT2Config, GPT2LMHeadModel
 
 torch.set_num_threads(1)
 torch.manual_seed(0)
-config = GPT2Config(4096, n_embd=128, n_layer=2, n_head=2, bos_token_id=0, eos_token_id=0)
+config = GPT2Config(
+    vocab_size=4096, n_embd=128, n_layer=2, n_head=2, bos_token_id=0, eos_token_id=0
+)
 losses = []
 with torch.profiler.profile(profile_memory=True) as profile:
     model = GPT2LMHeadModel(config).train()
