@@ -17,7 +17,7 @@ compile = cmake --build $(BUILD) -j $(JOBS)
 with = python="$$(scripts/setup $(1))" && \
 	packages="$$("$$python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')" &&
 with_nvrtc = LD_LIBRARY_PATH="$$packages/nvidia/cuda_nvrtc/lib$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"
-heavy = tests/browser tests/dryrun_pytorch tests/frameworks tests/pytorch tests/shells tests/wheel tests/xla
+heavy = tests/browser tests/dryrun_pytorch tests/frameworks tests/pytorch tests/run_pytorch tests/shells tests/wheel tests/xla
 export ULLAGE_BUILD = $(BUILD)
 MAKEFLAGS += --no-print-directory
 

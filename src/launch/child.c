@@ -17,7 +17,7 @@
 static const int SIGNALS[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM};
 
 typedef struct watch {
-    sigset_t awaited, mask_before;
+    sigset_t awaited, witnessed, mask_before;
     struct sigaction sigchld_before;
     pid_t witness; /* Or 0. */
     int idle[2];   /* A pipe for it to read, to which nothing is written. */
@@ -45,23 +45,30 @@ static void post_witness(watch *self)
     _exit(1);
 }
 
-static bool witness_has_died(watch *self)
+/* It may have died of another signal, which has yet to be taken. */
+static bool was_witnessed(watch *self, int number)
 {
-    for (int waited = 0, status; self->witness && waited < WITNESS_PATIENCE_MS; waited++) {
-        if (waitpid(self->witness, &status, WNOHANG) == self->witness) {
+    for (int waited = 0, status; !sigismember(&self->witnessed, number); waited++) {
+        if (!self->witness || waited == WITNESS_PATIENCE_MS)
+            return false;
+        if (waitpid(self->witness, &status, WNOHANG) != self->witness) {
+            nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+        } else if (WIFSIGNALED(status)) {
+            sigaddset(&self->witnessed, WTERMSIG(status));
             post_witness(self);
-            return WIFSIGNALED(status);
+        } else {
+            self->witness = 0; /* There is no cat. */
         }
-        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
     }
-    return false;
+    sigdelset(&self->witnessed, number);
+    return true;
 }
 
 /* The kernel sends a key's signal to the group, but a hang-up perhaps to its leader alone. */
 static void pass_on(watch *self, const siginfo_t *info, pid_t child)
 {
     bool is_key = info->si_code == SI_KERNEL && info->si_signo != SIGHUP;
-    bool to_group = witness_has_died(self) || is_key;
+    bool to_group = was_witnessed(self, info->si_signo) || is_key;
     if (!to_group || getpgid(child) != getpgrp())
         kill(child, info->si_signo);
 }
@@ -71,6 +78,7 @@ static void begin_watch(watch *self)
 {
     struct sigaction now;
     sigemptyset(&self->awaited);
+    sigemptyset(&self->witnessed);
     sigaddset(&self->awaited, SIGCHLD);
     for (size_t i = 0; i < UL_COUNT_OF(SIGNALS); i++)
         if (!sigaction(SIGNALS[i], NULL, &now) && now.sa_handler != SIG_IGN)

@@ -91,6 +91,14 @@ static void keep_listed(ul_run *self)
     sort_by_rank(self);
 }
 
+/* That is how the kernel ends a process for lack of memory. A shell passes it on as a status. */
+static bool was_killed(const ul_run *self, const ul_run_process *process)
+{
+    int status = self->child.status;
+    return !process->facts.is_closed && !self->child.interrupted &&
+           (WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status) - 128) == SIGKILL;
+}
+
 static void judge(const ul_run *self, ul_run_process *process)
 {
     int status = self->child.status;
@@ -99,17 +107,10 @@ static void judge(const ul_run *self, ul_run_process *process)
         ul_process_note(process, WIFSIGNALED(status) ? "signal" : "status",
                         WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status));
     ul_totals totals = ul_process_totals(process);
-    bool gave_up = status && !self->child.interrupted && facts->ending != UL_ENDING_EXCEPTION &&
+    bool gave_up = status && !self->child.interrupted && !was_killed(self, process) &&
+                   facts->ending != UL_ENDING_EXCEPTION &&
                    totals.allocations - process->allocations_at_failure < HANDLER_ALLOCATIONS;
     process->ran_out = totals.failures && (facts->ending == UL_ENDING_OUT_OF_MEMORY || gave_up);
-}
-
-/* That is how the kernel ends a process for lack of memory. A shell passes it on as a status. */
-static bool was_killed(const ul_run *self, const ul_run_process *process)
-{
-    int status = self->child.status;
-    return !process->facts.is_closed && !self->child.interrupted &&
-           (WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status) - 128) == SIGKILL;
 }
 
 /* The one whose history is wanted even without --record; or NULL. */

@@ -6,6 +6,7 @@
 
 #define FEWEST_TURNS 2
 #define FEWEST_BEATS 4
+#define ONE_OPERATOR 32 /* On the CPU one may make so many blocks, at a beat of its own. */
 
 /* Lives. */
 typedef struct range {
@@ -171,6 +172,8 @@ ul_status ul_find_loop(ul_inquiry *self)
     size_t before = self->out->steps.count;
     range lives = {ul_life_from(self, before ? self->out->steps.items[before - 1].end : 0),
                    ul_life_from(self, ul_horizon(self))};
+    if (before && ul_is_on_host(self) && lives.end <= lives.first + ONE_OPERATOR)
+        return UL_OK;
     /* Then it is a training step that has not ended. */
     for (size_t i = lives.first; i < lives.end; i++)
         if (self->phases[i] == UL_PHASE_BACKWARD || (before && !self->has_stacks))

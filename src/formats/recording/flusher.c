@@ -6,7 +6,7 @@
 #include "formats/recording/recorder.h"
 
 #define FLUSH_EVERY_NS 200000000
-#define PART_BYTES (8 * UL_MIB)
+#define PART_BYTES (4 * UL_MIB)
 
 typedef struct flusher {
     ul_recorder *recorder;
@@ -97,7 +97,8 @@ void *ul_recorder_flush_until_closed(void *argument)
     pthread_mutex_lock(&recorder->mutex);
     for (bool is_last = false; !is_last;) {
         int64_t due = ul_now_ns() + FLUSH_EVERY_NS;
-        while (recorder->is_open && !recorder->is_urgent && ul_recorder_wait(recorder, &recorder->wake, due)) {
+        while (recorder->is_open && !recorder->is_urgent &&
+               ul_recorder_wait(recorder, &recorder->wake, due)) {
         }
         is_last = !recorder->is_open;
         recorder->is_urgent = false;

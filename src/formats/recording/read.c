@@ -1,6 +1,7 @@
 #include "formats/recording/read.h"
 
 #include <inttypes.h>
+#include <signal.h>
 #include <stdio.h>
 
 #include "base/size.h"
@@ -44,7 +45,8 @@ static ul_status read_chunks(reader *self, ul_input *input)
         }
         ul_status status = ul_recording_take_chunk(self, *input->at, &chunk);
         if (status == UL_ERR_FORMAT)
-            return ul_fail(status, "is a recording whose chunk at byte %" PRIu64 " makes no sense", offset);
+            return ul_fail(status, "is a recording whose chunk at byte %" PRIu64 " makes no sense",
+                           offset);
         UL_TRY(status == UL_ERR_UNSUPPORTED ? refuse_as_newer() : status);
     }
 }
@@ -62,8 +64,9 @@ static ul_fate fate_of(const reader *self, const ul_ledger *ledger)
 {
     const ul_recording_facts *facts = &self->facts;
     if (facts->ending != UL_ENDING_OUT_OF_MEMORY)
-        return facts->ending == UL_ENDING_EXCEPTION || facts->succeeded ? UL_FATE_SURVIVED
-                                                                        : UL_FATE_UNKNOWN;
+        return facts->ending == UL_ENDING_EXCEPTION || facts->succeeded || facts->signal == SIGKILL
+                   ? UL_FATE_SURVIVED
+                   : UL_FATE_UNKNOWN;
     for (size_t i = 0; i < facts->devices.count; i++)
         if (self->ledgers[i].failed_us > ledger->failed_us)
             return UL_FATE_SURVIVED;
@@ -88,7 +91,8 @@ static ul_status add_device(reader *self, size_t number)
     if (!ledger->failed_us)
         device->is_limited = about->limit && (about->limit <= about->total || !about->total);
     if (!device->capacity)
-        device->capacity = ul_min(device->is_limited ? about->limit : about->total, UL_SNAPSHOT_MAX_BYTES);
+        device->capacity =
+            ul_min(device->is_limited ? about->limit : about->total, UL_SNAPSHOT_MAX_BYTES);
     if (!out->devices.count) {
         out->policy = about->policy;
         out->settings = about->settings;
@@ -130,7 +134,8 @@ static void word_caveat(const reader *self)
                  ul_count_text(self->damaged_at).text);
     else if (!self->facts.is_closed && self->facts.signal)
         snprintf(text, size,
-                 "The process was killed by signal %" PRIu64 ", so the recording ends at its last flush.",
+                 "The process was killed by signal %" PRIu64
+                 ", so the recording ends at its last flush.",
                  self->facts.signal);
     else if (!self->facts.is_closed)
         snprintf(text, size,
@@ -148,7 +153,9 @@ static ul_status load(reader *self, ul_input *input)
     UL_TRY(read_chunks(self, input));
     UL_TRY(add_devices(self));
     if (!self->out->devices.count && self->damaged_at)
-        return ul_fail(UL_ERR_FORMAT, "is a recording that is damaged at byte %" PRIu64 ", before its first event", self->damaged_at);
+        return ul_fail(UL_ERR_FORMAT,
+                       "is a recording that is damaged at byte %" PRIu64 ", before its first event",
+                       self->damaged_at);
     if (!self->out->devices.count)
         return ul_fail(UL_ERR_FORMAT, "is a recording with no events");
     word_caveat(self);
