@@ -10,7 +10,8 @@ import zlib
 from helpers import BASE, BUILD, MIB
 
 HEAD = b"\x89ULLAGE\n\1\0\0\0"
-OPS = "alloc free done segment unsegment map unmap oom step select state stated".split()
+OPS = ["alloc", "free", "done", "segment", "unsegment", "map", "unmap", "oom"]
+OPS += ["step", "select", "state", "stated"]
 
 
 def number(value):

@@ -80,7 +80,10 @@ def test_what_is_held_unasked_is_bounded_and_still_names_old_blocks(tmp_path):
 
 
 def test_a_job_that_is_killed_while_idle_leaves_all_that_it_did(tmp_path):
-    script = "import numpy as np, time; a = np.empty(8 << 20, 'u1'); b = np.empty(99999, 'u1'); time.sleep(30)"
+    script = """
+        import numpy as np, time
+        arrays = np.empty(8 << 20, "u1"), np.empty(99999, "u1")
+        time.sleep(60)"""
     path = tmp_path / "job.ullage"
     command = command_for(script, "--record", path)
     with subprocess.Popen(command, env=environment(), start_new_session=True) as process:
@@ -155,7 +158,7 @@ if __name__ == "__main__":
         worker.start(), worker.join()
         assert worker.exitcode == 0
     for size in 99999, 30 << 20:
-        subprocess.run([sys.executable, "-c", f"import numpy; numpy.empty({size}, 'u1')"], check=True)
+        subprocess.check_call([sys.executable, "-c", f"import numpy; numpy.empty({size}, 'u1')"])
 """)
     rank = {"RANK": "2", "WORLD_SIZE": "4"}
     result = summary(tmp_path, [sys.executable, "job.py"], "--record", "out", env=rank)

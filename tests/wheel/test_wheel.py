@@ -39,6 +39,9 @@ def check(programs):
     assert python(script, ENVIRONMENT, programs / "python", folder) == "1048576.0 8388608\n"
     assert "8.00 MiB" in run(programs / "ullage", "replay", folder / "job.pickle")
     assert "host" in run(programs / "ullage", "devices")
+    elsewhere = sys.executable, "-c", "import numpy; numpy.ones(1 << 20)"  # It has no ullage.
+    for command in programs / "ullage", next(folder.glob("lib/*/site-packages/ullage/bin/ullage")):
+        assert '"peak_requested_bytes": 8388608' in run(command, "run", "--json", *elsewhere)
     assert_has_manual_and_completions(folder)
     assert_dry_run_starts(programs / "ullage", folder)
 
