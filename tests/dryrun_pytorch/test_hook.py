@@ -13,6 +13,15 @@ from helpers import BUILD, MIB, ROOT, explain, python, replay, ullage
 PYTHON = os.environ.get("ULLAGE_TEST_PYTHON", sys.executable)
 PACKAGE = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [BUILD / "python", ROOT]))}
 TIGHT = "--policy", "tight"
+ATTEMPT = """
+        import os, torch
+        from ullage._hooks import torch_cuda
+        def attempt():
+            try:
+                torch_cuda.install()
+            except RuntimeError as error:
+                print(error)
+"""
 
 
 def run(script, *options, env=None):
@@ -79,33 +88,24 @@ def test_ranks_and_a_search():
 
 
 def test_it_is_too_late_once_cuda_has_started():
-    script = """
-        import torch
-        from ullage._hooks import torch_cuda
-        def attempt():
-            try:
-                torch_cuda.install()
-            except RuntimeError as error:
-                print(error)
+    script = (
+        ATTEMPT
+        + """
         torch.cuda.memory._record_memory_history(None)
         assert not torch.cuda.is_initialized()  # Only its C++ side has started.
         attempt()
         torch.ones(1, device="cuda")
         attempt()
     """
+    )
     result = run(script, env=PACKAGE)
     assert result["output"].count("CUDA has already started") == 2 and result["policy"] == "torch"
 
 
 def test_a_machine_without_a_driver_compiles_nothing_and_other_releases_are_refused(tmp_path):
-    script = """
-        import os, torch
-        from ullage._hooks import torch_cuda
-        def attempt():
-            try:
-                torch_cuda.install()
-            except RuntimeError as error:
-                print(error)
+    script = (
+        ATTEMPT
+        + """
         opened = torch_cuda.ctypes.CDLL
         torch_cuda.ctypes.CDLL = lambda name: opened("no driver")
         attempt()
@@ -119,6 +119,7 @@ def test_a_machine_without_a_driver_compiles_nothing_and_other_releases_are_refu
         torch.__version__ = "2.9.1+cu128"
         attempt()
     """
+    )
     env = {**PACKAGE, "CXX": "false", "XDG_CACHE_HOME": str(tmp_path)}
     changed, headers, registering, old = python(script, env, PYTHON).splitlines()
     assert "could not compile torch_cuda.cpp" in changed and "not support this version" in changed

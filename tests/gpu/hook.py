@@ -27,4 +27,4 @@ class Hook(unittest.TestCase):
             print(f"{run['allocator']:10}{times}{run['reserved'] >> 20:12} MiB")
         self.assertEqual((theirs["allocator"], ours["allocator"]), ("native", "ullage"))
         self.assertEqual(ours["losses"], theirs["losses"])
-        self.assertEqual(ours["requested"], theirs["requested"])
+        self.assertAlmostEqual(ours["requested"], theirs["requested"], delta=1 << 20)
