@@ -307,7 +307,7 @@ class History(Case):
                 snapshot = pickle.load(file)
         events = snapshot["device_traces"][0]
         self.assertEqual(
-            [event["action"] for event in events if event["action"] != "segment_map"],
+            [event["action"] for event in events if "segment" not in event["action"]],
             ["alloc", "alloc", "free_requested", "free_completed", "snapshot"],
         )
         allocated = next(event for event in events if event["action"] == "alloc")
