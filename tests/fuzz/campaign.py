@@ -5,6 +5,7 @@ import json
 import math
 import os
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -19,12 +20,13 @@ TARGETS = {
     "settings": 4096,
     "messages": 8192,
     "sizes": 128,
-    "trace": 16384,
+    "recording": 4096,
     "json": 16384,
 }
 TURN_SECONDS = 120
 # A target that has failed this often with one build of the fuzzer waits for the next.
 PATIENCE = 5
+INTERRUPTED = 72  # libFuzzer's exit status after Ctrl-C.
 
 
 def last_number(pattern, text):
@@ -38,6 +40,7 @@ class Campaign:
         self.fuzzer, self.folder, self.targets, self.seconds = fuzzer, folder, targets, seconds
         self.ledger = folder / "ledger.jsonl"
         self.running = set()
+        self.interrupted = False
         self.lock = threading.Lock()
 
     def turns(self, target):
@@ -60,7 +63,7 @@ class Campaign:
                 if target not in self.running and (self.folder / target / "seeds").is_dir()
             ]
             due = [entry for entry in ranked if entry[0] < PATIENCE and entry[1] < self.seconds]
-            if not due:
+            if self.interrupted or not due:
                 return None
             self.running.add(min(due)[2])
             return min(due)[2]
@@ -93,12 +96,14 @@ class Campaign:
             child = subprocess.Popen(
                 self.command(target), env=env, stdin=subprocess.DEVNULL, stderr=file
             )
-            _, child.returncode, usage = os.wait4(child.pid, 0)
+            _, status, usage = os.wait4(child.pid, 0)
+            child.returncode = os.waitstatus_to_exitcode(status)
         text = log.read_text(errors="replace")
         turn["seconds"] = usage.ru_utime + usage.ru_stime
         turn["inputs"] = last_number(r"number_of_executed_units: (\d+)", text)
         turn["edges"] = last_number(r" cov: (\d+)", text)
-        turn["failed"] = child.returncode != 0
+        turn["failed"] = child.returncode not in (0, INTERRUPTED)
+        self.interrupted |= child.returncode == INTERRUPTED
         if turn["failed"]:
             print(f"{target} failed: see {log}", flush=True)
         with self.lock, self.ledger.open("a") as file:
@@ -128,6 +133,7 @@ def main():
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     given = parser.parse_args()
     campaign = Campaign(given.fuzzer.resolve(), given.folder, given.targets, given.minutes * 60)
+    signal.signal(signal.SIGINT, lambda *_: None)  # The fuzzers get it too, and end their turns.
     with ThreadPoolExecutor(given.jobs) as pool:
         list(pool.map(campaign.work, range(given.jobs)))
     campaign.report()

@@ -19,6 +19,7 @@ from helpers import CONFS, MIB, ROOT, event, freed, segment, snapshot
 SOURCES = {
     "pickle": ["formats/snapshot_words.h", "explain/inquiry/roles.c", "explain/frames.c"],
     "json": ["formats/snapshot_words.h", "formats/trace_*.c"],
+    "recording": ["formats/recording/*.c", "explain/inquiry/roles.c"],
     "hlo": ["formats/hlo/*.c", "estimate/xla/*.c"],
     "csv": ["formats/buffers/*.c"],
     "settings": ["alloc/settings.c", "plan/policy.c", "estimate/model/*.c"],
@@ -79,6 +80,10 @@ def jsons():
     yield test_traces.trace([*test_traces.MIDRUN, failure], distributedInfo={"rank": 1})
 
 
+def recordings():
+    yield from map(Path.read_bytes, sorted(ROOT.glob("tests/compatibility/samples/*.ullage")))
+
+
 def modules():
     yield hlo.module("a = f32[8] parameter(0)\nROOT b = f32[8] negate(a)", hlo.ADD)
     for path in sorted(hlo.RECORDED.glob("*.gz")):
@@ -122,6 +127,7 @@ def sizes():
 SEEDS = {
     "pickle": pickles,
     "json": jsons,
+    "recording": recordings,
     "hlo": modules,
     "csv": lists,
     "settings": settings,

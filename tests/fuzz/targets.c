@@ -10,6 +10,7 @@
 #include "command.h"
 #include "estimate/model/read.h"
 #include "estimate/model/step.h"
+#include "formats/recording/format.h"
 
 #define RUN_ONE_OF(lines, input)                                                                   \
     fuzz_command((lines)[(input).variant % FUZZ_VARIANTS % UL_COUNT_OF(lines)], (input).data,      \
@@ -37,6 +38,23 @@ static bool history(fuzz_input input)
                                         "replay FILE --capacity 64MiB",
                                         "replay FILE --json --min-capacity"};
     return RUN_ONE_OF(LINES, input);
+}
+
+/* The reader stops at the first wrong checksum, so each chunk is written again with its own. */
+static bool recording(fuzz_input input)
+{
+    ul_bytes mended = {0};
+    ul_bytes_add_head(&mended);
+    for (size_t at = UL_RECORDING_HEAD, size; at + UL_CHUNK_HEAD <= input.size; at += size) {
+        size = ul_min(ul_chunk_size(input.data + at), input.size - at);
+        ul_chunk_begin(&mended, input.data[at]);
+        ul_bytes_add(&mended, input.data + at + UL_CHUNK_HEAD, size - UL_CHUNK_HEAD);
+        ul_chunk_end(&mended);
+    }
+    REQUIRE(!mended.failed);
+    bool taken = history((fuzz_input){mended.all.items, mended.all.count, input.variant});
+    free(mended.all.items);
+    return taken;
 }
 
 static bool messages(fuzz_input input)
@@ -141,5 +159,6 @@ static bool sizes(fuzz_input input)
 }
 
 const fuzz_target FUZZ_TARGETS[] = {
-    {"pickle", history},    {"json", history},      {"hlo", hlo},     {"csv", csv},
-    {"settings", settings}, {"messages", messages}, {"sizes", sizes}, {0}};
+    {"pickle", history},    {"json", history}, {"recording", recording},
+    {"hlo", hlo},           {"csv", csv},      {"settings", settings},
+    {"messages", messages}, {"sizes", sizes},  {0}};
