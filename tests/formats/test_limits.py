@@ -14,6 +14,7 @@ from formats.test_traces import memory, span, trace
 from helpers import BUILD, MIB, event, explain, segment, snapshot
 from hlo import module, plan
 from models import llama
+from recordings import HEAD, chunk, device, events
 
 GIB = 1024 * MIB
 CACHE = (BUILD / "CMakeCache.txt").read_text()
@@ -105,6 +106,9 @@ QUICK = [
     ("replay", "limit of 4096 private pools", lambda: pools(4097)),
     ("replay", "1024 streams", lambda: on_streams(1025)),
     ("explain", "limit of 65535 streams", lambda: on_streams(65536)),
+    ("explain", "makes no sense", lambda: HEAD + b"".join(map(device, range(129)))),
+    ("explain", "makes no sense", lambda: HEAD + device() + events(("select", 0, 0, 0, 1024))),
+    ("explain", "damaged at byte 12", lambda: HEAD + chunk("x", bytes(MIB + 1))),
     ("plan", "the text is over the limit of 1 GiB", lambda: sparse("HloModule m", GIB + 1)),
     ("plan", "tuples are nested more than 64 deep", lambda: module("y = " + "(" * 9999)),
     ("plan", "calls are nested more than 64 deep", lambda: calls(64, 1)),

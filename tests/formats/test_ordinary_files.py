@@ -14,6 +14,7 @@ import pytest
 from archives import Pipe, zipped
 from estimate.test_model_files import SMALL as MAXTEXT
 from formats.test_containers import SMALL
+from formats.test_recordings import SAMPLE as RECORDING
 from formats.test_traces import MIDRUN
 from helpers import BUILD, ullage
 from hlo import RECORDED
@@ -22,7 +23,11 @@ from models import llama
 
 LOG = f'Epoch 1 é\nTraceback (most recent call last):\n  File "a.py", line 3, in f\n{message()}\n'
 CSV = "id,lower,upper,size,gaps\né,0,9,4096,3-5\nb,3,5,4096,\nc,0,9,1024,\n"
-SNAPSHOTS = {"pickle": pickle.dumps(SMALL), "JSON": json.dumps(SMALL, indent=1)}
+SNAPSHOTS = {
+    "recording": RECORDING,
+    "pickle": pickle.dumps(SMALL),
+    "JSON": json.dumps(SMALL, indent=1),
+}
 HISTORIES = SNAPSHOTS | {"profiler": json.dumps({"traceEvents": MIDRUN}, indent=1)}
 INPUTS = {
     "explain": HISTORIES | {"log": LOG},

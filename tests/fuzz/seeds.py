@@ -13,7 +13,8 @@ import models
 from estimate.test_model_files import SMALL as MAXTEXT
 from formats import test_containers as containers
 from formats import test_logs, test_traces
-from helpers import CONFS, MIB, ROOT, event, freed, segment, snapshot
+from helpers import BASE, CONFS, MIB, ROOT, event, freed, segment, snapshot
+from recordings import HEAD, chunk, device, events, notes, stacks, use
 
 # A target's dictionary is the short strings in these sources.
 SOURCES = {
@@ -34,42 +35,42 @@ def training(steps):
     def at(line, name="step", filename="train.py"):
         return {"frames": [{"name": name, "filename": filename, "line": line}]}
 
-    events = [event("segment_alloc", 0, 40 * MIB), event("alloc", 0, 20 * MIB, **at(1, "build"))]
+    history = [event("segment_alloc", 0, 40 * MIB), event("alloc", 0, 20 * MIB, **at(1, "build"))]
     for step in range(steps):
         place = (20 + 2 * step) * MIB
-        events += [
+        history += [
             event("alloc", place, 2 * MIB, **at(5, "forward")),
             event("alloc", place + 2 * MIB, 3 * MIB, **at(6, "backward", "torch/_tensor.py")),
             event("alloc", place + 5 * MIB, 2 * MIB, **at(7, "step", "torch/optim/adam.py")),
             *freed(place + 2 * MIB, 3 * MIB),
             *freed(place + 5 * MIB, 2 * MIB),
         ]
-    events.append({"action": "oom", "size": 30 * MIB, "stream": 0, "device_free": MIB})
-    events = [each | {"time_us": 10 * i} for i, each in enumerate(events)]
+    history.append({"action": "oom", "size": 30 * MIB, "stream": 0, "device_free": MIB})
+    history = [each | {"time_us": 10 * i} for i, each in enumerate(history)]
     blocks = [20 * MIB, *[2 * MIB] * steps, (2 * steps - 20) * MIB]
     marks = [
         {"name": "Optimizer.step#Adam.step", "stage": "END", "time_us": 70 * i + 80}
         for i in range(steps)
     ]
-    return snapshot([segment(0, *blocks)], events, external_annotations=marks)
+    return snapshot([segment(0, *blocks)], history, external_annotations=marks)
 
 
 def expandable():
-    events = [
+    history = [
         event("segment_map", 0, 40 * MIB, stream=7),
         event("alloc", 0, 3 * MIB, stream=7),
         event("segment_unmap", 20 * MIB, 20 * MIB, stream=7),
     ]
     held = segment(0, 3 * MIB, -17 * MIB, stream=7, is_expandable=True, segment_pool_id=(0, 1))
-    return snapshot([held], events, [], allocator_settings={"PYTORCH_CUDA_ALLOC_CONF": CONFS[5]})
+    return snapshot([held], history, [], allocator_settings={"PYTORCH_CUDA_ALLOC_CONF": CONFS[5]})
 
 
 def pickles():
     yield from (pickle.dumps(containers.SMALL, protocol) for protocol in range(6))
     yield from map(pickle.dumps, [training(2), training(6), expandable()])
     for path in sorted(ROOT.glob("tests/explain/jobs/*.gz"))[::6]:
-        events = pickle.loads(gzip.decompress(path.read_bytes()))["device_traces"][0][:60]
-        yield pickle.dumps(snapshot([], [e | {"frames": e["frames"][:3]} for e in events]))
+        history = pickle.loads(gzip.decompress(path.read_bytes()))["device_traces"][0][:60]
+        yield pickle.dumps(snapshot([], [e | {"frames": e["frames"][:3]} for e in history]))
 
 
 def jsons():
@@ -81,6 +82,15 @@ def jsons():
 
 
 def recordings():
+    start = HEAD + device() + stacks(10, 20)
+    gpus = device(1, "cuda:1", flags=2) + device(2, "cuda:1", flags=1, policy="torch", limit=MIB)
+    turn = ("alloc", 0, 2, MIB, 0), ("free", 0, 2), ("done", 0, 2), "step"
+    held = ("segment", 0, 1, 2 * MIB, 0), *turn * 4, ("unsegment", 0, 1, 2 * MIB, 0)
+    failure = "oom", -BASE, 1, 1024 * MIB, 64 * MIB
+    yield start + events("state", "stated", *held) + notes(rank=1, signal=9)
+    yield start + gpus + events(*use(MIB), *use(MIB, 2), failure) + notes(ending="out_of_memory")
+    again = events("state", ("map", 0, 0, 4 * MIB, 1), "stated", ("unmap", 2 * MIB, 1, 2 * MIB, 1))
+    yield start + events(("map", 0, 1, 4 * MIB, 1)) + chunk("p") + again + notes(closed="")
     yield from map(Path.read_bytes, sorted(ROOT.glob("tests/compatibility/samples/*.ullage")))
 
 
