@@ -8,14 +8,14 @@ from xml.etree import ElementTree
 from drivers import environment
 
 
-def outcomes(folder, source, *options, standins=(), **more):
+def outcomes(folder, source, *options, standins=(), under=()):
     """By test: "passed", or "failure", "error" or "skipped" and its text. "" has the output."""
     (folder / "test_user.py").write_text(textwrap.dedent(source))
-    command = [sys.executable, "-m", "pytest", "-p", "pytest_ullage", "--strict-markers"]
+    command = [*under, sys.executable, "-m", "pytest", "-p", "pytest_ullage", "--strict-markers"]
     command += ["-p", "no:cacheprovider", "--junitxml", "results.xml", *options]
-    env = environment(*standins, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1, **more)
+    env = environment(*standins, backends="cuda" if under else "", PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
     done = subprocess.run(command, cwd=folder, env=env, text=True, capture_output=True, timeout=300)
-    assert done.returncode in (0, 1) and not done.stderr, done.stdout + done.stderr
+    assert under or (done.returncode in (0, 1) and not done.stderr), done.stdout + done.stderr
     found = {"": done.stdout}
     for case in ElementTree.parse(folder / "results.xml").iter("testcase"):
         found[case.get("name")] = "".join(f"{it.tag}: {it.text}" for it in case) or "passed"

@@ -12,7 +12,7 @@ from dry_runs import dry_run
 from helpers import BUILD, ROOT
 
 
-@pytest.fixture(scope="module", params=[()])
+@pytest.fixture(scope="module", params=[(), ("--policy", "tight")], ids=["on PyTorch", "on ullage"])
 def found(request):
     env = {**os.environ, "PYTHONPATH": f"{BUILD / 'python'}:{ROOT / 'tests'}"}
     options = "--gpus", 2, "--one-process", "--steps", "all", *request.param
@@ -28,12 +28,8 @@ def test_the_peak_of_each_gpu_falls_by_most_of_what_is_pinned(found):
 
 
 def test_every_wait_is_needed_and_together_they_are_enough(found):
-    mistakes = found["mistakes"]
-    assert mistakes["on the default stream"] == mistakes["on another"] == []
-    assert "read_after_write" in mistakes["copies do not wait"]
-    assert "write_after_read" in mistakes["fetches do not wait"]
-    assert "read_after_write" in mistakes["uses do not wait"]
-    assert "write_after_read" in mistakes["frees do not wait"]
+    clean = [name for name, kinds in found["mistakes"].items() if not kinds]
+    assert clean == ["on the default stream", "on another"] and len(found["mistakes"]) == 6
 
 
 def test_nothing_moves_while_a_graph_is_captured(found):

@@ -1,3 +1,4 @@
+from helpers import BUILD
 from marked import outcomes
 
 SOURCE = """
@@ -29,3 +30,28 @@ def test_tensors_are_seen_in_xdists_workers(tmp_path):
     assert found["test_training[a]"] == "passed"
     assert "leaks 256.50 KiB on host" in found["test_training[b]"]
     assert "2 blocks: test_user.py:20 in test_training" in found["test_training[b]"]
+
+
+def test_cuda_is_hooked_before_an_unmarked_test_starts_it(tmp_path):
+    source = """
+        import pytest, torch
+        KEPT = []
+
+        def test_plain():
+            torch.ones(1, device="cuda")
+
+        @pytest.mark.ullage(peak="1GiB")
+        def test_large():
+            torch.empty(1 << 29, device="cuda")
+            torch.cuda.reset_peak_memory_stats()
+
+        @pytest.mark.ullage(leak=0)
+        @pytest.mark.parametrize("keep", [False, True])
+        def test_product(keep):
+            x = torch.ones(512, 512, device="cuda")
+            KEPT.extend([x @ x] * keep)"""
+    dry_run = BUILD / "ullage", "dry-run", "--gpu", "a100", "--"
+    found = outcomes(tmp_path, source, under=dry_run)
+    assert found["test_plain"] == found["test_product[False]"] == "passed"
+    assert "peak on cuda:0 is 2.00 GiB" in found["test_large"] and "py:10" in found["test_large"]
+    assert "leaks 1.00 MiB on cuda:0" in found["test_product[True]"]
