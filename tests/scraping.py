@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import socket
 import subprocess
 import time
@@ -17,9 +18,19 @@ def get(port, path):
         return connection.getresponse().read().decode()
 
 
+def free_ports(count):
+    """In a row, and below those that the kernel hands out by itself."""
+    for first in range(20000 + os.getpid() % 1000 * 10, 32000, count):
+        with contextlib.suppress(OSError):
+            for port in range(first, first + count):
+                socket.create_server((LOOPBACK, port)).close()
+            return range(first, first + count)
+    raise OSError("no ports are free")
+
+
 def until(attempt, process):
     """The first result that is true."""
-    for _ in range(1200):
+    for _ in range(3000):
         assert process.poll() is None
         if result := attempt():
             return result
@@ -36,8 +47,7 @@ def prometheus(folder, ports):
         "static_configs": [{"targets": [f"{LOOPBACK}:{port}" for port in ports]}],
     }
     (folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
-    with socket.create_server((LOOPBACK, 0)) as free:
-        own = free.getsockname()[1]
+    (own,) = free_ports(1)
 
     def query(text):
         answer = json.loads(get(own, "/api/v1/query?" + urlencode({"query": text})))

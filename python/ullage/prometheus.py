@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ullage import _in_use
+from ullage._run import roles
 
 try:
     from prometheus_client import CollectorRegistry, Metric, start_http_server
@@ -22,8 +23,6 @@ except ModuleNotFoundError as error:
     ) from None
 
 __all__ = ["Collector", "Server", "serve"]
-
-_RANK_VARIABLES = "RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PADDLE_TRAINER_ID", "SLURM_PROCID"
 
 # A key of memory_stats(), less its field; a name; a unit; what it counts.
 _LEVELS = [
@@ -74,19 +73,16 @@ _SERIES = [
 
 
 def _rank_of_process() -> int:
-    for name in _RANK_VARIABLES:
-        if (value := os.environ.get(name, "")).isdecimal():
-            return int(value)
     # The main thread may be half way through importing it.
     is_initialized = getattr(sys.modules.get("torch.distributed"), "is_initialized", None)
     if is_initialized and is_initialized():
         return int(sys.modules["torch.distributed"].get_rank())
-    return 0
+    return (roles.stated_rank() or (0, 1))[0]
 
 
 class Collector:
     """For a registry of prometheus_client: the counters of each device that this process has used.
-    The label `rank` is the launcher's or torch.distributed's, unless one is given."""
+    The label `rank` is torch.distributed's or the launcher's, unless one is given."""
 
     def __init__(self, rank: int | None = None) -> None:
         self._rank = None if rank is None else operator.index(rank)

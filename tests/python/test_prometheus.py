@@ -3,7 +3,6 @@ import os
 import socket
 import sys
 import types
-from http.client import HTTPConnection
 
 import pytest
 from prometheus_client import CollectorRegistry
@@ -13,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import ullage
 from drivers import environment
 from helpers import MIB, ROOT, python
+from scraping import get
 from ullage import prometheus
 
 
@@ -23,10 +23,7 @@ def registry_with(collector):
 
 
 def scrape(port):
-    connection = HTTPConnection("127.0.0.1", port, timeout=30)
-    connection.request("GET", "/metrics")
-    text = connection.getresponse().read().decode()
-    connection.close()
+    text = get(port, "/metrics")
     return [each for family in text_string_to_metric_families(text) for each in family.samples]
 
 
@@ -77,16 +74,14 @@ def test_a_registry_refuses_a_second_collector():
         registry_with(prometheus.Collector()).register(prometheus.Collector())
 
 
-def test_the_rank_is_the_launchers_then_pytorchs(monkeypatch):
-    for name in prometheus._RANK_VARIABLES:
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("RANK", 'x"}')
+def test_the_rank_is_pytorchs_or_else_the_launchers(monkeypatch):
+    monkeypatch.setattr(os, "environ", {"RANK": 'x"}', "WORLD_SIZE": "16"})
     assert ranks_shown() == {"0"}
+    os.environ["RANK"] = "12"
+    assert ranks_shown() == {"12"}
     group = types.SimpleNamespace(is_initialized=lambda: True, get_rank=lambda: 5)
     monkeypatch.setitem(sys.modules, "torch.distributed", group)
     assert ranks_shown() == {"5"}
-    monkeypatch.setenv("RANK", "12")
-    assert ranks_shown() == {"12"}
 
 
 def test_it_serves_on_loopback_until_closed_and_a_busy_port_is_named():
