@@ -4,71 +4,12 @@
  * thread. But a thread's own frames stand still while it is in C, and keep their code alive, so
  * they are read in place. That needs the interpreter's layout, which is checked against what the
  * public API says. A Python that is not in the table, or fails the check, takes the GIL. */
-#include "binding.h"
+#include "frames.h"
 
-#include <dlfcn.h>
 #include <stdatomic.h>
-#include <unistd.h>
 
-#define MOST_FRAMES 256
 #define LONGEST_NAME 1024
-#define NONE (-1)
-
-/* ---- Offsets in CPython's structs, on 64-bit machines ---- */
-
-typedef struct layout {
-    const char *version;
-    int top;         /* PyThreadState: frame, cframe or current_frame. */
-    int in_cframe;   /* _PyCFrame: current_frame. */
-    int back, code;  /* The frame: its caller, and its code. */
-    int instruction; /* The frame: an int that counts instructions, or else a pointer to one, */
-    int bytecode;    /* in which case they begin here in the code. */
-    int owner;       /* The frame: from 3 up, it is the interpreter's own. */
-    int file, name;  /* PyCodeObject. */
-} layout;
-
-static const layout LAYOUTS[] = {
-    {"3.10.", 24, NONE, 24, 32, 96, NONE, NONE, 104, 112},
-    {"3.11.", 56, 8, 48, 32, 56, 184, NONE, 112, 120},
-    {"3.12.", 56, 0, 8, 0, 56, 192, 70, 112, 120},
-    {"3.13.", 72, NONE, 8, 0, 56, 200, 70, 112, 120},
-    {"3.14.", 72, NONE, 8, 0, 56, 208, 74, 112, 120},
-};
-
-#define TP_DEALLOC 48
-
-static const layout *known;
-static PyTypeObject *code_type;
-static int (*line_at)(PyObject *code, int offset); /* PyCode_Addr2Line(), which only reads. */
-
-static void *pointer_in(const void *object, int offset)
-{
-    void *pointer;
-    memcpy(&pointer, (const char *)object + offset, sizeof pointer);
-    return pointer;
-}
-
-/* From 3.14 the lowest bit is a tag. */
-static PyObject *code_of(const char *frame)
-{
-    char *tagged = pointer_in(frame, known->code);
-    return (PyObject *)(tagged - ((uintptr_t)tagged & 1));
-}
-
-static int offset_of(const char *frame, const PyObject *code)
-{
-    int count;
-    if (known->bytecode != NONE)
-        return (int)((intptr_t)pointer_in(frame, known->instruction) - (intptr_t)code -
-                     known->bytecode);
-    memcpy(&count, frame + known->instruction, sizeof count);
-    return 2 * count;
-}
-
-static bool is_shim(const char *frame)
-{
-    return known->owner != NONE && frame[known->owner] >= 3;
-}
+#define TP_DEALLOC 48 /* Its offset in a type. */
 
 /* ---- Code dies, and other code gets its address. Each death changes a count. ---- */
 
@@ -90,6 +31,16 @@ static void count_death(PyObject *code)
 {
     ++*deaths_at(code);
     destroy_code(code);
+}
+
+static bool count_deaths(void)
+{
+    destructor *slot = (destructor *)((char *)python.code_type + TP_DEALLOC);
+    if (pointer_in(slot, 0) != PyType_GetSlot(python.code_type, Py_tp_dealloc))
+        return false;
+    destroy_code = *slot;
+    *slot = count_death;
+    return true;
 }
 
 /* ---- Names ---- */
@@ -163,17 +114,11 @@ static uint32_t stack_of(place *places, size_t count)
     while (unknown < count && !recall(places[unknown].hash, &stack))
         unknown++;
     for (place *at = places + unknown; at-- > places;) {
-        stack = push(stack, pointer_in(at->code, known->file), pointer_in(at->code, known->name),
-                     line_at(at->code, at->offset));
+        stack = push(stack, pointer_in(at->code, python.at->file),
+                     pointer_in(at->code, python.at->name), python.line_at(at->code, at->offset));
         *entry_for(at->hash) = (at->hash & ~STACK_BITS) | stack;
     }
     return stack;
-}
-
-static const char *top_frame(const PyThreadState *state)
-{
-    const char *top = pointer_in(state, known->top);
-    return top && known->in_cframe != NONE ? pointer_in(top, known->in_cframe) : top;
 }
 
 static uint32_t read_in_place(void)
@@ -184,9 +129,9 @@ static uint32_t read_in_place(void)
     size_t count = 0;
     const PyThreadState *state = PyGILState_GetThisThreadState();
     for (const char *frame = state ? top_frame(state) : NULL; frame && count < MOST_FRAMES;
-         frame = pointer_in(frame, known->back)) {
+         frame = pointer_in(frame, python.at->back)) {
         PyObject *code = is_shim(frame) ? NULL : code_of(frame);
-        if (code && Py_TYPE(code) == code_type)
+        if (code && Py_TYPE(code) == python.code_type)
             places[count++] = (place){code, offset_of(frame, code)};
     }
     uint32_t stack = stack_of(places, count);
@@ -195,11 +140,6 @@ static uint32_t read_in_place(void)
 }
 
 /* ---- Reading with the GIL ---- */
-
-static PyObject *attribute(PyObject *object, const char *name)
-{
-    return object ? PyObject_GetAttrString(object, name) : NULL;
-}
 
 static uint32_t push_frame(uint32_t caller, PyObject *frame)
 {
@@ -245,84 +185,13 @@ static uint32_t read_with_gil(void)
     return stack;
 }
 
-/* ---- The check ---- */
-
-/* The kernel says so where reading would crash. */
-static bool is_readable(const int probe[2], const void *object, int size)
-{
-    char bytes[256];
-    return write(probe[1], object, (size_t)size) == size &&
-           read(probe[0], bytes, sizeof bytes) == size;
-}
-
-static bool has_attribute_at(PyObject *object, const char *name, int offset)
-{
-    PyObject *value = attribute(object, name);
-    Py_XDECREF(value);
-    return value && value == pointer_in(object, offset);
-}
-
-static bool is_same_frame(const char *raw, PyObject *frame)
-{
-    PyObject *code = attribute(frame, "f_code"), *last = attribute(frame, "f_lasti");
-    bool same = code && last && code == code_of(raw) &&
-                PyLong_AsLong(last) == offset_of(raw, code) &&
-                has_attribute_at(code, "co_filename", known->file) &&
-                has_attribute_at(code, "co_name", known->name);
-    code_type = same ? Py_TYPE(code) : NULL;
-    Py_XDECREF(code);
-    Py_XDECREF(last);
-    return same;
-}
-
-static bool frames_agree(const int probe[2])
-{
-    const PyThreadState *state = PyGILState_GetThisThreadState();
-    if (!state || !is_readable(probe, pointer_in(state, known->top), 16))
-        return false;
-    PyObject *frame = Py_XNewRef((PyObject *)PyEval_GetFrame());
-    const char *raw = top_frame(state);
-    int size = (known->owner != NONE ? known->owner : known->instruction) + 4;
-    for (int i = 0; raw && frame && i < MOST_FRAMES && is_readable(probe, raw, size); i++) {
-        if (!is_shim(raw) && frame != Py_None && is_same_frame(raw, frame)) {
-            PyObject *back = attribute(frame, "f_back");
-            Py_DECREF(frame);
-            frame = back;
-        }
-        raw = pointer_in(raw, known->back);
-    }
-    Py_XDECREF(frame);
-    return !raw && frame == Py_None && code_type;
-}
-
-static bool learn_layout(void)
-{
-    for (size_t i = 0; i < sizeof LAYOUTS / sizeof *LAYOUTS && sizeof(void *) == 8; i++)
-        if (!strncmp(Py_GetVersion(), LAYOUTS[i].version, strlen(LAYOUTS[i].version)))
-            known = &LAYOUTS[i];
-    *(void **)&line_at = dlsym(RTLD_DEFAULT, "PyCode_Addr2Line");
-    int probe[2];
-    if (!known || !line_at || pipe(probe) != 0)
-        return false;
-    bool agree = frames_agree(probe);
-    close(probe[0]);
-    close(probe[1]);
-    PyErr_Clear();
-    if (!agree || pointer_in(code_type, TP_DEALLOC) != PyType_GetSlot(code_type, Py_tp_dealloc))
-        return false;
-    destructor *slot = (destructor *)((char *)code_type + TP_DEALLOC);
-    destroy_code = *slot;
-    *slot = count_death;
-    return true;
-}
-
 /* Takes whether frames may be read in place, and says whether they are. */
 FUNCTION(use_python_stacks)
 {
     int in_place = true;
     if (!PyArg_ParseTuple(arguments, "|p", &in_place))
         return NULL;
-    in_place = in_place && (destroy_code || learn_layout());
+    in_place = in_place && (destroy_code || (frames_learn() && count_deaths()));
     ul_set_stack_source(in_place ? read_in_place : read_with_gil);
     return PyBool_FromLong(in_place);
 }

@@ -18,6 +18,8 @@ _server: Any = None
 
 def start() -> None:
     global _is_worker
+    if "t" in sys.abiflags:
+        raise ImportError("ullage's extension needs a Python with a GIL")
     package.provide()
     if roles.is_launcher():
         return
