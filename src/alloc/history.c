@@ -124,10 +124,6 @@ ul_status ul_history_copy(const ul_history *history, ul_device_snapshot *out)
 ul_status ul_visit_history(ul_allocator *allocator, void (*visit)(const ul_history_event *, void *),
                            void *argument)
 {
-    static const char *const ACTIONS[UL_ACTION_COUNT] = {
-        "alloc",        "free_requested", "free_completed", "segment_alloc",
-        "segment_free", "segment_map",    "segment_unmap",  "oom",
-        "snapshot"};
     if (!allocator || !visit)
         return ul_fail_null();
     ul_device_snapshot copy = {0};
@@ -136,7 +132,7 @@ ul_status ul_visit_history(ul_allocator *allocator, void (*visit)(const ul_histo
     ul_unlock_all(allocator);
     for (size_t i = 0; i < copy.records.count && status == UL_OK; i++) {
         const ul_record *at = &copy.records.items[i];
-        visit(&(ul_history_event){ACTIONS[at->action], at->address, at->size, at->time_us,
+        visit(&(ul_history_event){ul_action_name(at->action), at->address, at->size, at->time_us,
                                   at->stream, at->stack},
               argument);
     }

@@ -188,8 +188,8 @@ void ul_run_write_json(const ul_run *run, FILE *file)
     ul_json json = {.file = file};
     ul_json_open(&json, NULL, '{');
     ul_json_integer(&json, "schema", SCHEMA);
-    ul_json_optional(&json, "exit_status", WIFEXITED(status), WEXITSTATUS(status));
-    ul_json_optional(&json, "signal", WIFSIGNALED(status), WTERMSIG(status));
+    ul_json_optional(&json, "exit_status", WIFEXITED(status), (uint8_t)WEXITSTATUS(status));
+    ul_json_optional(&json, "signal", WIFSIGNALED(status), (uint8_t)WTERMSIG(status));
     ul_json_string(&json, "history", run->saved);
     ul_json_open(&json, "processes", '[');
     for (size_t i = 0; i < run->processes.count; i++)

@@ -82,6 +82,13 @@ def test_a_history_of_the_tight_policy_is_compared_with_pytorchs(tmp_path):
     assert result["peak_reserved_bytes"] == stats["reserved_bytes.all.peak"]
 
 
+def test_a_job_that_only_the_tight_policy_fits_is_sent_to_ullage_run(tmp_path):
+    lines = [f"capacity {100 * MIB}", *(f"alloc {n} {2 * MIB} 0" for n in range(1, 51))]
+    lines += [*(f"free {n}" for n in range(1, 51) if n % 10 != 1), f"alloc 99 {50 * MIB} 0"]
+    result = explain(record(tmp_path, lines, "--policy", "torch")[0])
+    assert "`ullage run -- COMMAND`" in result["remedies"][0]["text"]
+
+
 def test_a_smaller_capacity_is_judged_by_replay(tmp_path):
     lines = ["alloc 1 104857600 0", "free 1", "alloc 2 4194304 0", "alloc 3 115343360 0"]
     history = load(record(tmp_path, lines)[0])
