@@ -70,7 +70,8 @@ static ul_status intern_frame(uint32_t caller, const ul_stack_frame *frame, uint
     ul_stack_node node = {caller, .line = frame->line};
     UL_TRY(intern_text(frame->file, &node.file));
     UL_TRY(intern_text(frame->function, &node.function));
-    uint64_t hash = ul_hash_bytes(&node, sizeof node);
+    uint64_t hash = ul_scramble((uint64_t)node.file << 32 | node.function);
+    hash = ul_scramble(hash + ((uint64_t)caller << 32 | (uint32_t)node.line));
     const uint64_t *known = ul_map_find(&stack_of_hash, hash);
     if (known && !memcmp(&tree.nodes.items[*known - 1], &node, sizeof node)) {
         *out = (uint32_t)*known;

@@ -36,8 +36,8 @@ typedef struct ul_recorder {
     struct stat file; /* What that was at the start. */
 } ul_recorder;
 
-/* The thread. It ends once the recorder is closed and the rest is written. */
-void *ul_recorder_flush_until_closed(void *recorder);
+/* The thread, given the recorder. It ends once the recorder is closed and the rest is written. */
+void *ul_recorder_flush_until_closed(void *argument);
 
 /* A program may close every descriptor, and the number then goes to a file of its own. */
 bool ul_recorder_has_descriptor(const ul_recorder *self);
