@@ -58,11 +58,12 @@ UL_API void ul_mark_step(void);
  * ullage's own format. It is written as it grows, so it outlasts a crash, and ul_record_history()
  * does not affect it. The child of a fork() has none. All of these are thread-safe. ---- */
 
-/* Starts a thread that writes to `descriptor` five times a second, and closes it at the end. If a
- * write fails, the recording ends and the program goes on. */
+/* Starts a thread that writes to `descriptor` at least five times a second, and closes it at the
+ * end. If a write fails, the recording ends and the program goes on. */
 UL_API ul_status ul_recording_start(int descriptor);
 
-/* Adds a fact about the process, such as its "rank". docs/recordings.md lists those that are read. */
+/* Adds a fact about the process, such as its "rank". docs/recordings.md lists those that are read.
+ */
 UL_API void ul_recording_note(const char *key, const char *value);
 
 /* Writes the rest. UL_ERR_IO says why the recording had ended early. */

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cache
 from itertools import groupby
 from typing import Any
 
@@ -26,22 +25,6 @@ def frames_of(stack: int) -> list[dict[str, Any]]:
         filename, name = (text.decode(errors="replace") for text in (file, function))
         frames.append({"filename": filename, "line": line, "name": name})
     return frames
-
-
-def events_of(allocator: int) -> list[dict[str, Any]]:
-    """As one of a snapshot's `device_traces`. Events with one stack share its list."""
-    frames = cache(frames_of)
-    return [
-        {
-            "action": action,
-            "device_free" if action == "oom" else "addr": address,
-            "size": size,
-            "stream": stream,
-            "time_us": time_us,
-            "frames": frames(stack),
-        }
-        for action, address, size, time_us, stream, stack in _core.history(allocator)
-    ]
 
 
 def _block(

@@ -112,7 +112,7 @@ static void put_files(const ul_run *run, FILE *file)
     }
     if (run->was_killed)
         put_line(file,
-                 "the job was killed, as the kernel does when the machine has no memory left");
+                 "a process was killed or crashed; the kernel kills one when the machine is full");
     if (run->saved) {
         fputs("ullage: saved the history. Next: ullage explain ", file);
         put_quoted(file, run->saved);

@@ -107,6 +107,8 @@ bool ul_process_end(ul_run *run, ul_run_process *self)
     ul_files_close(self);
     free(self->inbox.all.items);
     self->inbox = (ul_bytes){0};
+    self->is_first_rank_to_end = ul_process_is_rank(self) && !run->has_rank_ended;
+    run->has_rank_ended |= ul_process_is_rank(self);
     if (*self->facts.refusal)
         memcpy(run->refusal, self->facts.refusal, sizeof run->refusal);
     bool may_be_wanted =

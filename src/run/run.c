@@ -91,12 +91,15 @@ static void keep_listed(ul_run *self)
     sort_by_rank(self);
 }
 
-/* That is how the kernel ends a process for lack of memory. A shell passes it on as a status. */
+/* The kernel sends SIGKILL for lack of memory, which a shell passes on as a status. A launcher of
+ * ranks does not say, so there it is taken of one that vanishes before the others end. */
 static bool was_killed(const ul_run *self, const ul_run_process *process)
 {
     int status = self->child.status;
+    int number = WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status) - 128;
+    bool has_vanished = status && process->is_first_rank_to_end && !WIFSIGNALED(status);
     return !process->facts.is_closed && !self->child.interrupted &&
-           (WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status) - 128) == SIGKILL;
+           (number == SIGKILL || has_vanished);
 }
 
 static void judge(const ul_run *self, ul_run_process *process)

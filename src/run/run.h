@@ -35,6 +35,7 @@ typedef struct ul_run_process {
     bool has_head;
     ul_bytes parts[2]; /* The chunks of the part before, and of the latest. */
     bool is_named_for_rank;
+    bool is_first_rank_to_end;
     uint64_t allocations_at_failure;
 } ul_run_process;
 
@@ -47,11 +48,12 @@ typedef struct ul_run {
     char problem[512];   /* What went wrong on ullage's side; or empty. */
     char refusal[512];   /* Why a framework was not on ullage; or empty. */
     bool has_had_python; /* One that imported a framework. */
-    bool was_killed;     /* With SIGKILL, so the history was saved. */
+    bool was_killed;     /* A process was, so the history was saved. */
 
     ul_path out; /* Where recordings go, with no slash at its end; or empty. */
     bool out_is_folder;
     time_t began;
+    bool has_rank_ended;
     size_t histories_held; /* Of processes that have ended. */
 } ul_run;
 

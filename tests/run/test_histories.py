@@ -103,8 +103,11 @@ def test_a_kill_saves_the_history_unasked(tmp_path):
         except MemoryError: pass
         os.kill(os.getpid(), 9)"""
     done = run(tmp_path, script, "--limit", "64M")
-    assert done.returncode == -9 and "the job was killed" in done.stderr
+    assert done.returncode == -9 and "a process was killed" in done.stderr
     assert "killed by signal 9" in explain(tmp_path / files_in(tmp_path)[0])["notes"][0]
+    launcher = ["sh", "-c", '"$@" || exit 1', "-", *command_for(script)[3:]]
+    result = summary(tmp_path, launcher, "--limit", "64M", env={"RANK": "1", "WORLD_SIZE": "2"})
+    assert files_in(tmp_path / result["history"]) == ["rank1.ullage"]
 
 
 def test_an_older_recording_outlasts_a_failed_start(tmp_path):

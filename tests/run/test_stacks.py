@@ -31,8 +31,8 @@ def test_blocks_and_events_have_their_lines_in_a_snapshot(tmp_path):
                 lines = [f["line"] for f in block["frames"] if f["filename"] == "<string>"]
                 if block["requested_size"]:
                     print(block["requested_size"], lines)
-        events = _snapshots.events_of(ullage._devices.resolve("host")._allocator())
-        print([event["action"] for event in events[-3:]], events[-1]["frames"][-1]["line"])"""
+        events = _core.history(ullage._devices.resolve("host")._allocator())
+        print([event[0] for event in events[-3:]], _snapshots.frames_of(events[-1][5])[-1]["line"])"""
     assert sorted(python(script, ENV).splitlines()) == [
         "100 []",
         "4194304 [7, 8]",

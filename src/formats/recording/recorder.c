@@ -69,12 +69,13 @@ static void describe(ul_tapped *tapped)
 static void push_segment(uint32_t number, const ul_memory_map *map, const ul_segment_view *segment)
 {
     ul_record record = {segment->address, segment->size, .stream = segment->stream,
-                        .action = segment->expandable ? UL_ACTION_SEGMENT_MAP : UL_ACTION_SEGMENT_ALLOC};
+                        .action =
+                            segment->expandable ? UL_ACTION_SEGMENT_MAP : UL_ACTION_SEGMENT_ALLOC};
     push((ul_entry){record, 2 * segment->pool[1] + segment->large, number});
     for (size_t i = 0; i < segment->block_count; i++) {
         const ul_block_view *block = &map->blocks.items[segment->first_block + i];
-        record = (ul_record){block->address, block->requested, 0, block->stack, segment->stream,
-                             UL_ACTION_ALLOC};
+        record = (ul_record){block->address, block->requested, 0,
+                             block->stack,   segment->stream,  UL_ACTION_ALLOC};
         if (block->state != UL_BLOCK_FREE)
             push((ul_entry){record, block->size, number});
         record.action = UL_ACTION_FREE_REQUESTED;
@@ -98,6 +99,16 @@ static void push_state(uint32_t number)
     ul_memory_map_clear(&map);
 }
 
+/* The kernel may kill a process that grows, and it is the last growth that says why. */
+static void hurry_if_grown(ul_tapped *tapped)
+{
+    uint64_t reserved = ul_reserved_bytes(tapped->allocator);
+    if (reserved > tapped->reserved_flushed + tapped->reserved_flushed / 16) {
+        tapped->reserved_flushed = reserved;
+        hurry();
+    }
+}
+
 /* A request is halfway at most events. It is not after an allocation, or before a failure. */
 static void take(const ul_record *record, const ul_heap *heap, uint64_t block_size)
 {
@@ -115,6 +126,8 @@ static void take(const ul_record *record, const ul_heap *heap, uint64_t block_si
     push(entry);
     if (record->action == UL_ACTION_ALLOC && !tapped->has_state)
         push_state(number);
+    if (record->action == UL_ACTION_ALLOC)
+        hurry_if_grown(tapped);
     if (record->action == UL_ACTION_OOM) /* The process may have only moments left. */
         flush_within(SECOND_NS);
     else if (recorder.queue.count >= MOST_ENTRIES && !flush_within(PATIENCE_NS))
@@ -197,7 +210,8 @@ static ul_status open_on(int descriptor)
     if (recorder.has_thread)
         return ul_fail(UL_ERR_INVALID_ARGUMENT, "this process is being recorded already");
     if (fstat(descriptor, &recorder.file) != 0)
-        return ul_fail(UL_ERR_IO, "cannot record to descriptor %d: %s", descriptor, strerror(errno));
+        return ul_fail(UL_ERR_IO, "cannot record to descriptor %d: %s", descriptor,
+                       strerror(errno));
     if (!ul_thread_start(&thread, ul_recorder_flush_until_closed, &recorder))
         return ul_fail(UL_ERR_NO_HOST_MEMORY, "cannot start a thread to write the recording");
     pthread_detach(thread);

@@ -14,7 +14,8 @@ typedef struct ul_tapped {
     ul_allocator *allocator;
     ul_recorded_device description;
     bool is_described; /* In this part, as it is now. */
-    bool has_state;    /* In this part. */
+    uint64_t reserved_flushed;
+    bool has_state; /* In this part. */
 } ul_tapped;
 
 typedef struct ul_recorder {
