@@ -32,7 +32,8 @@ def test_blocks_and_events_have_their_lines_in_a_snapshot(tmp_path):
                 if block["requested_size"]:
                     print(block["requested_size"], lines)
         events = _core.history(ullage._devices.resolve("host")._allocator())
-        print([event[0] for event in events[-3:]], _snapshots.frames_of(events[-1][5])[-1]["line"])"""
+        outermost = _snapshots.frames_of(events[-1][5])[-1]
+        print([event[0] for event in events[-3:]], outermost["line"])"""
     assert sorted(python(script, ENV).splitlines()) == [
         "100 []",
         "4194304 [7, 8]",
