@@ -1,0 +1,135 @@
+// One device: PyTorch's names for its streams and pools, and its history.
+#ifndef UL_TORCH_CUDA_GPU_H
+#define UL_TORCH_CUDA_GPU_H
+
+#include "basics.h"
+
+namespace ullage_cuda
+{
+
+// NOLINTBEGIN(misc-non-private-member-variables-in-classes)
+struct Pool {
+    std::shared_ptr<ul_pool> handle;
+    int uses = 0;
+};
+
+struct Route {
+    MempoolId_t pool;
+    std::function<bool(cudaStream_t)> takes;
+};
+
+struct Gpu {
+    explicit Gpu(DeviceIndex number) : index(number)
+    {
+        check(ul_device_get(("cuda:" + std::to_string(number)).c_str(), &device));
+        check(ul_device_allocator(device, &allocator));
+        check(ul_set_release_rule(allocator, UL_RELEASE_WHEN_IDLE));
+    }
+
+    // PyTorch never destroys its own streams. Others' may go at any time.
+    ul_stream *wrap(cudaStream_t handle, bool is_external)
+    {
+        if (!handle)
+            return ul_stream_default(device);
+        if (Lock lock(mutex); streams.contains(handle))
+            return streams[handle];
+        if (is_external)
+            check(ul_set_release_rule(allocator, UL_RELEASE_AFTER_DEVICE));
+        ul_stream *stream = nullptr;
+        check(ul_stream_wrap(device, handle, &stream));
+        Lock lock(mutex);
+        handles.emplace(ul_stream_number(stream), handle);
+        return streams[handle] = stream;
+    }
+
+    // An external stream's id is its handle.
+    ul_stream *wrap(CUDAStream stream)
+    {
+        return wrap(stream.stream(), stream.stream() == pointer_to(uint64_t(stream.id())));
+    }
+
+    // The latest route that takes the stream wins.
+    std::shared_ptr<ul_pool> pool_for(cudaStream_t stream)
+    {
+        Lock lock(mutex);
+        for (auto route = routes.rbegin(); route != routes.rend(); ++route)
+            if (route->takes(stream))
+                return pools.at(route->pool).handle;
+        return nullptr;
+    }
+
+    std::shared_ptr<ul_pool> pool_named(MempoolId_t id)
+    {
+        Lock lock(mutex);
+        TORCH_CHECK(pools.contains(id), "ullage: there is no pool (", id.first, ", ", id.second,
+                    ")");
+        return pools[id].handle;
+    }
+
+    std::vector<ul_block_info> blocks() const
+    {
+        std::vector<ul_block_info> all;
+        auto add = [](const ul_block_info *block, void *to) {
+            static_cast<decltype(all) *>(to)->push_back(*block);
+        };
+        check(ul_visit_blocks(allocator, add, &all));
+        return all;
+    }
+
+    std::vector<ul_block_info> allocated_in(MempoolId_t id)
+    {
+        uint64_t number = ul_pool_number(pool_named(id).get());
+        auto found = blocks();
+        std::erase_if(found, [&](auto &block) { return block.pool != number || !block.allocated; });
+        return found;
+    }
+
+    ul_stats stats() const
+    {
+        ul_stats all;
+        check(ul_get_stats(allocator, &all));
+        return all;
+    }
+
+    // The rest need the mutex. Ullage's own arrays and graphs have streams and pools too.
+
+    cudaStream_t handle_of(unsigned number)
+    {
+        return handles.contains(number) ? handles[number] : cudaStream_t(pointer_to(number));
+    }
+
+    MempoolId_t id_of(uint64_t number)
+    {
+        return pool_ids.contains(number) ? pool_ids[number] : MempoolId_t(number, number);
+    }
+
+    void record(TraceEntry entry)
+    {
+        entry.time_.t_ = now_us();
+        trace.push_back(std::move(entry));
+        while (trace.size() > most_entries)
+            trace.pop_front();
+    }
+
+    const DeviceIndex index;
+    ul_device *device = nullptr;
+    ul_allocator *allocator = nullptr;
+    std::atomic<double> fraction = 1;
+
+    std::mutex mutex; // Guards the rest. It is taken with the allocator locked, and never before.
+    std::unordered_map<cudaStream_t, ul_stream *> streams;
+    std::unordered_map<unsigned, cudaStream_t> handles = {{0, nullptr}};
+    ul_stream *relay = nullptr; // Waits for other devices' streams, on behalf of freed blocks.
+    std::map<MempoolId_t, Pool> pools;
+    std::map<uint64_t, MempoolId_t> pool_ids;
+    std::vector<Route> routes;
+    std::deque<TraceEntry> trace;
+    size_t most_entries = 0; // 0 while nothing is recorded.
+    bool traces_contexts = false;
+    Names skipped_actions;
+    std::vector<AllocatorTraceTracker> trackers;
+};
+// NOLINTEND(misc-non-private-member-variables-in-classes)
+
+} // namespace ullage_cuda
+#endif
