@@ -1,5 +1,5 @@
 /* Serving a framework that makes its own streams, captures its own graphs and keeps its own
- * records. python/ullage/_hooks/torch_cuda.cpp uses all of it. All functions are thread-safe. */
+ * records. The hook for PyTorch on CUDA uses all of it. All functions are thread-safe. */
 #ifndef ULLAGE_FRAMEWORK_H
 #define ULLAGE_FRAMEWORK_H
 
@@ -13,15 +13,19 @@ extern "C" {
  * was written for cudaFree(), which waits for the whole device, needs more than the default. */
 typedef enum ul_release_rule {
     UL_RELEASE_AFTER_STREAM = 0, /* The work of the stream that it was allocated for. */
-    /* All the device's work. That is waited for only when the device is full or the cache is
-     * emptied. Otherwise memory moves only while every stream that was made or wrapped here is
-     * idle, and never out of a private pool, whose graph may have been launched on any stream. */
+    /* All the device's work. That is waited for without limit only when the device is full or the
+     * cache is emptied. Otherwise memory moves only while every stream that was made or wrapped
+     * here is idle, and never out of a private pool, whose graph may have been launched on any
+     * stream. ul_alloc() gives the streams five seconds, and then takes new memory: their work may
+     * be waiting for the caller. After that, no request waits so for a minute. */
     UL_RELEASE_WHEN_IDLE = 1,
-    /* The same, but no stream is asked, so a wrapped one may be destroyed without notice. */
-    UL_RELEASE_AFTER_DEVICE = 2,
 } ul_release_rule;
 
 UL_API ul_status ul_set_release_rule(ul_allocator *allocator, ul_release_rule rule);
+
+/* For a wrapped stream that may be destroyed without notice. Under UL_RELEASE_WHEN_IDLE it is then
+ * never asked whether it is idle, and its memory stays with it as a private pool's does. */
+UL_API ul_status ul_never_ask_stream(ul_allocator *allocator, ul_stream *stream);
 
 /* These go around a capture that another library makes. Between them the device's allocators only
  * grow, as graph.h describes. The caller serves the capture by ul_pool_alloc(). They nest. */

@@ -80,7 +80,9 @@ struct ul_allocator {
     ul_stream
         *_Atomic immediate; /* That of ul_host_alloc(), once that is used. It never has work. */
 
-    ul_release_rule release_rule;
+    _Atomic ul_release_rule release_rule;
+    int64_t patience_ns, impatient_until_ns; /* See ul_await_idle_device(). */
+    bool never_asked[UL_MAX_STREAMS];        /* By stream index. */
     ul_listener_function *listener;
     void *listener_argument;
 
@@ -159,6 +161,9 @@ ul_status ul_capture_pool(const ul_allocator *allocator, ul_stream *stream, ul_p
 /* ul_heap_wait() and ul_heap_poll() under a `release_rule`, for a heap that is `in_use`. */
 ul_status ul_heap_wait_for_device(ul_heap *heap);
 ul_status ul_heap_poll_device(ul_heap *heap);
+
+/* What UL_WAIT_FIRST waits for under a `release_rule`. It may give up. Takes the locks itself. */
+ul_status ul_await_idle_device(ul_allocator *allocator, const ul_stream *stream);
 
 /* As a snapshot has it. Needs no lock. */
 const char *ul_action_name(ul_action action);

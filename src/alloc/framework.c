@@ -1,43 +1,8 @@
-/* The rule for releasing memory, access from other devices, and the listener. */
+/* Access from other devices, and the listener. */
 #include "ullage/framework.h"
 
 #include "alloc/memory.h"
 #include "device/memory.h"
-
-ul_status ul_set_release_rule(ul_allocator *allocator, ul_release_rule rule)
-{
-    if (!allocator)
-        return ul_fail_null();
-    if ((unsigned)rule > UL_RELEASE_AFTER_DEVICE)
-        return ul_fail(UL_ERR_INVALID_ARGUMENT, "%d is not a rule for releasing", (int)rule);
-    UL_TRY(ul_allocator_enter(allocator));
-    allocator->release_rule = rule;
-    ul_unlock_all(allocator);
-    return UL_OK;
-}
-
-ul_status ul_heap_wait_for_device(ul_heap *heap)
-{
-    ul_device *device = heap->allocator->device;
-    /* This is no wait of the program's, and a capture that has just been announced awaits it. */
-    UL_TRY(ul_device_enter(device));
-    if (device->ops.synchronize)
-        UL_TRY(device->ops.synchronize(device->backend));
-    for (uint32_t i = 0; !device->ops.synchronize && i < device->stream_count; i++)
-        UL_TRY(ul_stream_wait(device->streams[i]));
-    heap->in_use = false;
-    return UL_OK;
-}
-
-ul_status ul_heap_poll_device(ul_heap *heap)
-{
-    const ul_device *device = heap->allocator->device;
-    bool idle = heap->allocator->release_rule == UL_RELEASE_WHEN_IDLE && !heap->pool;
-    for (uint32_t i = 0; idle && i < device->stream_count; i++)
-        UL_TRY(ul_stream_poll(device->streams[i], 0, &idle));
-    heap->in_use = !idle;
-    return UL_OK;
-}
 
 static ul_status enable_again(const ul_segment *segment)
 {

@@ -166,7 +166,8 @@ UL_NOINLINE static ul_status alloc_locking_all(ul_allocator *allocator, uint64_t
         return status;
     /* With no lock held: the stream may be waiting for work that another thread has yet to queue.
      */
-    UL_TRY(ul_stream_wait(stream));
+    UL_TRY(allocator->release_rule ? ul_await_idle_device(allocator, stream)
+                                   : ul_stream_wait(stream));
     return try_alloc(allocator, size, stream, out, pool, true);
 }
 

@@ -55,15 +55,65 @@ static void memory_outlasts_work_that_nobody_announced(void **state)
     close_cuda(&self);
 }
 
-static void pages_move_on_an_idle_device_unless_no_stream_may_be_asked(void **state)
+static void a_stream_that_may_be_gone_is_not_asked_and_keeps_its_pages(void **state)
 {
-    for (ul_release_rule rule = UL_RELEASE_WHEN_IDLE; rule <= UL_RELEASE_AFTER_DEVICE; rule++) {
-        bench self = open_cuda(state, rule);
-        drop(&self, take(&self, LARGE, 0));
-        take(&self, LARGE, 1);
-        assert_int_equal(reserved(&self) == 2 * LARGE, rule == UL_RELEASE_AFTER_DEVICE);
-        close_cuda(&self);
+    bench self = open_cuda(state, UL_RELEASE_WHEN_IDLE);
+    void *busy = take(&self, UL_MIB, 2);
+    OK(ul_never_ask_stream(self.allocator, self.streams[2]));
+    drop(&self, take(&self, LARGE, 0));
+    STANDIN(standin_hold)(true);
+    OK(ul_fill(self.device, self.streams[2], busy, 1, UL_MIB));
+    drop(&self, take(&self, LARGE, 2));
+    uint64_t moved = reserved(&self);
+    STANDIN(standin_hold)(false);
+    assert_true(moved < 2 * LARGE);
+    OK(ul_device_synchronize(self.device));
+    take(&self, LARGE, 0);
+    assert_int_equal(reserved(&self), 2 * LARGE + UL_PAGE_SIZE);
+    close_cuda(&self);
+}
+
+#define PIECE (20 * UL_MIB)
+#define PIECES 14
+
+/* Frees every other piece while work on it is queued, and asks for a block that no gap holds.
+ * Returns what that added. */
+static uint64_t growth_past_busy_gaps(const bench *self)
+{
+    void *pieces[PIECES];
+    for (size_t i = 0; i < PIECES; i++)
+        pieces[i] = take(self, PIECE, 0);
+    for (size_t i = 0; i < PIECES; i += 2) {
+        OK(ul_fill(self->device, self->streams[i % 4 / 2], pieces[i], 1, PIECE));
+        drop(self, pieces[i]);
     }
+    uint64_t before = reserved(self);
+    take(self, 2 * PIECE, 0);
+    return reserved(self) - before;
+}
+
+static void a_request_waits_for_a_busy_device_rather_than_grow(void **state)
+{
+    bench self = open_cuda(state, UL_RELEASE_WHEN_IDLE);
+    self.allocator->patience_ns *= 100; /* However slow this machine is. */
+    assert_int_equal(growth_past_busy_gaps(&self), 0);
+    assert_int_equal(self.allocator->impatient_until_ns, 0);
+    close_cuda(&self);
+}
+
+static void work_that_awaits_the_caller_hangs_nothing(void **state)
+{
+    bench self = open_cuda(state, UL_RELEASE_WHEN_IDLE);
+    self.allocator->patience_ns = 1000000;
+    STANDIN(standin_hold)(true);
+    assert_int_equal(growth_past_busy_gaps(&self), 2 * PIECE);
+    assert_true(self.allocator->impatient_until_ns > 0);
+
+    self.allocator->patience_ns = self.allocator->impatient_until_ns = INT64_MAX;
+    take(&self, 2 * PIECE, 0);
+    STANDIN(standin_hold)(false);
+    assert_int_equal(stats_of(&self).num_device_free, 0);
+    close_cuda(&self);
 }
 
 static void an_announced_capture_is_left_alone(void **state)
@@ -209,7 +259,7 @@ static void a_peer_gets_the_pages_that_are_mapped(void **state)
     void *gap = (take(&self, 4 * UL_MIB, 0), take(&self, 8 * UL_MIB, 0));
     take(&self, 6 * UL_MIB, 0);
     drop(&self, gap);
-    OK(ul_set_release_rule(self.allocator, UL_RELEASE_AFTER_DEVICE));
+    OK(ul_set_release_rule(self.allocator, UL_RELEASE_WHEN_IDLE));
     OK(ul_empty_cache(self.allocator));
     assert_int_equal(ul_grant_access(self.allocator, peer.device), UL_ERR_UNSUPPORTED);
     self.device->ops.pages_enable = count_enabled;
@@ -231,7 +281,9 @@ static void bad_arguments_and_a_failing_driver_are_errors(void **state)
     OK(ul_pool_create(self.allocator, &pool));
     const ul_status refused[] = {
         ul_set_release_rule(NULL, 0),
-        ul_set_release_rule(self.allocator, 3),
+        ul_set_release_rule(self.allocator, 2),
+        ul_never_ask_stream(NULL, NULL),
+        ul_never_ask_stream(self.allocator, ul_stream_default(device_named("host"))),
         ul_capture_announce(NULL),
         ul_capture_withdraw(NULL),
         ul_grant_access(NULL, self.device),
@@ -260,7 +312,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         EVERY_FLAVOUR(memory_outlasts_work_that_nobody_announced),
-        FLAVOURED(pages_move_on_an_idle_device_unless_no_stream_may_be_asked, TIGHT),
+        FLAVOURED(a_stream_that_may_be_gone_is_not_asked_and_keeps_its_pages, TIGHT),
+        FLAVOURED(a_request_waits_for_a_busy_device_rather_than_grow, TIGHT),
+        FLAVOURED(work_that_awaits_the_caller_hangs_nothing, TIGHT),
         EVERY_FLAVOUR(an_announced_capture_is_left_alone),
         EVERY_FLAVOUR(a_pool_returns_to_a_checkpoint),
         cmocka_unit_test(a_listener_hears_until_it_is_removed),

@@ -114,6 +114,8 @@ def test_a_machine_without_a_driver_compiles_nothing_and_other_releases_are_refu
         attempt()
         torch.version.cuda = "99.0"
         attempt()
+        os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
+        attempt()
         os.environ["TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"] = "1"
         attempt()
         torch.__version__ = "2.9.1+cu128"
@@ -121,7 +123,8 @@ def test_a_machine_without_a_driver_compiles_nothing_and_other_releases_are_refu
     """
     )
     env = {**PACKAGE, "CXX": "false", "XDG_CACHE_HOME": str(tmp_path)}
-    changed, headers, registering, old = python(script, env, PYTHON).splitlines()
+    changed, headers, uncached, registering, old = python(script, env, PYTHON).splitlines()
     assert "could not compile torch_cuda.cpp" in changed and "not support this version" in changed
     assert "headers of CUDA 99" in headers and "does not support TORCH_NCCL_USE" in registering
+    assert "does not support PYTORCH_NO_CUDA_MEMORY_CACHING" in uncached
     assert "2.10 or later, not 2.9.1" in old

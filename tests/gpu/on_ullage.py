@@ -5,11 +5,15 @@ It runs on a GPU, and under `ullage dry-run --raise-oom`, where no values are co
 import contextlib
 import ctypes
 import gc
+import multiprocessing
 import os
 import pickle
+import random
 import tempfile
 import threading
 import unittest
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -63,7 +67,8 @@ class Case(unittest.TestCase):
     def assert_close(self, got, expected):
         self.assertEqual(got.shape, expected.shape)
         if IS_REAL:
-            torch.testing.assert_close(got.cpu(), expected.cpu(), atol=2e-2, rtol=2e-2)
+            slack = 2e-2 if got.is_floating_point() else 0
+            torch.testing.assert_close(got.cpu(), expected.cpu(), atol=slack, rtol=slack)
 
 
 class Counters(Case):
@@ -125,13 +130,24 @@ class RunningOut(Case):
         self.assert_close(take(200).fill_(7)[-4:], torch.full([4], 7, dtype=torch.uint8))
 
     def test_gaps_serve_a_larger_block_while_work_is_queued(self):
-        with room_for(200):
-            blocks = [take(20).fill_(number) for number in range(10)]
-            torch.cuda._sleep(LONG)
-            del blocks[::2]
-            large = take(90).fill_(99)
-        ends = torch.stack([block[-1] for block in (*blocks, large)])
-        self.assert_close(ends, torch.tensor([1, 3, 5, 7, 9, 99], dtype=torch.uint8))
+        """Its own stream's gaps serve it with room to spare, and another's at the limit."""
+        side = torch.cuda.Stream()
+        for limit, stream in (contextlib.nullcontext(), None), (room_for(410), side):
+            torch.cuda.empty_cache()
+            with limit:
+                blocks = [take(40).fill_(number) for number in range(10)]
+                ends = torch.stack([block[-1] for block in blocks])
+                reserved = current("reserved_bytes")
+                torch.cuda._sleep(LONG)  # The kernel below is loaded by now, so it is queued.
+                torch.stack([block[-1] for block in blocks], out=ends.zero_())
+                del blocks[::2]
+                with torch.cuda.stream(stream):
+                    large = take(180).fill_(99)
+            torch.cuda.synchronize()
+            self.assertLess(current("reserved_bytes"), reserved + 10 * MIB)
+            self.assert_close(ends, torch.arange(10, dtype=torch.uint8))
+            self.assert_close(large[-4:], torch.full([4], 99, dtype=torch.uint8))
+            del blocks, large
 
 
 class Streams(Case):
@@ -171,21 +187,40 @@ class Streams(Case):
         self.assertLessEqual({stream.cuda_stream for stream in streams}, shown)
 
     def test_an_external_stream_may_be_destroyed(self):
-        """On the last device, because the allocator asks no stream of that one from then on."""
         driver, handle = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
-        with torch.cuda.device(torch.cuda.device_count() - 1):
-            take(1)
-            torch.cuda.empty_cache()
-            reserved = current("reserved_bytes")
-            self.assertEqual(driver.cuStreamCreate(ctypes.byref(handle), 1), 0)
-            with torch.cuda.stream(torch.cuda.ExternalStream(handle.value)):
-                take(400).zero_()
-            torch.cuda.synchronize()
-            self.assertEqual(driver.cuStreamDestroy_v2(handle), 0)
+        take(1)
+        torch.cuda.empty_cache()
+        reserved = current("reserved_bytes")
+        self.assertEqual(driver.cuStreamCreate(ctypes.byref(handle), 1), 0)
+        with torch.cuda.stream(torch.cuda.ExternalStream(handle.value)):
+            take(400).zero_()
+        torch.cuda.synchronize()
+        self.assertEqual(driver.cuStreamDestroy_v2(handle), 0)
+        take(400)
+        with torch.cuda.stream(torch.cuda.Stream()):
             take(400)
-            self.assertGreaterEqual(current("reserved_bytes"), reserved + 790 * MIB)
-            torch.cuda.empty_cache()
-            self.assertEqual(current("reserved_bytes"), reserved)
+        self.assertAlmostEqual(current("reserved_bytes"), reserved + 800 * MIB, delta=10 * MIB)
+        torch.cuda.empty_cache()
+        self.assertEqual(current("reserved_bytes"), reserved)
+
+    def test_values_survive_while_pages_move_under_busy_streams(self):
+        choose, streams = random.Random(0), [torch.cuda.current_stream(), torch.cuda.Stream()]
+        live, seen, expected = [], [], []
+        frees = torch.cuda.memory_stats()["num_device_free"]
+        for number in range(200):
+            with torch.cuda.stream(choose.choice(streams)):
+                torch.cuda._sleep(LONG // 500)
+                block = take(choose.uniform(0.1, 60)).fill_(number)
+                live.append((block, number, torch.cuda.current_stream().record_event()))
+            if len(live) > 20:
+                block, value, filled = live.pop(choose.randrange(20))
+                filled.wait()
+                torch.cuda._sleep(LONG // 500)
+                seen.append(block[:: len(block) // 31][:31].clone())
+                expected.append([value] * 31)
+                block.record_stream(streams[0])
+        self.assertGreater(torch.cuda.memory_stats()["num_device_free"], frees)
+        self.assert_close(torch.stack(seen), torch.tensor(expected, dtype=torch.uint8))
 
 
 class Peers(Case):
@@ -266,8 +301,44 @@ class Graphs(Case):
         del inside, pool
         self.assertEqual(held_by(name), 0)
 
+    def test_a_mempool_takes_idle_pages_where_pytorch_marks_its_captures(self):
+        header = Path(torch.__file__).parent / "include/c10/cuda/CUDACachingAllocator.h"
+        is_marked = "markCaptureBegin" in header.read_text()
+        outcome = (
+            contextlib.nullcontext() if is_marked else self.assertRaises(torch.OutOfMemoryError)
+        )
+        pool = torch.cuda.MemPool()
+        take(100)
+        with room_for(0), torch.cuda.use_mem_pool(pool), outcome:
+            take(80)
+
+    def test_cublas_and_the_backward_pass_are_captured(self):
+        model, x = nn.Linear(256, 256), torch.randn(64, 256)
+        model(x).square().mean().backward()
+        expected = model.weight.grad * 1000
+        graphed = torch.cuda.make_graphed_callables(model.cuda(), (torch.zeros_like(x).cuda(),))
+        model.zero_grad()
+        take(300)
+        torch.cuda.empty_cache()
+        graphed(x.cuda()).square().mean().backward()
+        self.assert_close(model.weight.grad * 1000, expected)
+
 
 class Libraries(Case):
+    def test_a_new_thread_may_begin_with_cublas(self):
+        x = torch.ones(64, 64, device="cuda")
+        x @ x
+        with ThreadPoolExecutor(1) as threads:
+            self.assert_close(threads.submit(torch.mm, x, x).result(), torch.full([64, 64], 64.0))
+
+    def test_a_forked_child_may_drop_tensors_under_the_profiler(self):
+        kept, only_host = [take(1)], [torch.profiler.ProfilerActivity.CPU]
+        with torch.profiler.profile(activities=only_host, profile_memory=True):
+            child = multiprocessing.get_context("fork").Process(target=kept.clear)
+            child.start()
+            child.join()
+        self.assertEqual(child.exitcode, 0)
+
     def test_cudnn_benchmarks(self):
         model, x = nn.Conv2d(16, 32, 3), torch.randn(8, 16, 64, 64)
         expected = model(x)
@@ -347,6 +418,8 @@ if __name__ == "__main__":
     assert not torch.cuda.is_initialized()
     torch.cuda.init()
     torch_cuda.install()
+    take(1), torch.cuda.empty_cache(), torch.cuda.memory_snapshot()
+    assert not any(map(torch._C._cuda_hasPrimaryContext, range(1, torch.cuda.device_count())))
     if torch.cuda.device_count() < 2:
         del Peers
         print("There is one GPU, so copies between two are not checked.")

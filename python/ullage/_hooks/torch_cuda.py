@@ -15,6 +15,7 @@ from ullage._hooks import native
 
 OLDEST_TORCH = (2, 10)
 REGISTERING = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
+UNCACHED = "PYTORCH_NO_CUDA_MEMORY_CACHING"
 TOO_LATE = (
     "CUDA has already started on another allocator: call ullage.torch.install() before anything "
     "uses the GPU, or start the script with `ullage run`"
@@ -61,6 +62,8 @@ def _check(torch: Any) -> None:
             f"ullage's allocator does not support {REGISTERING}, because its pages move after "
             "NCCL has registered them: unset it"
         )
+    if os.environ.get(UNCACHED) == "1":
+        raise native.HookError(f"ullage's allocator does not support {UNCACHED}: unset it")
 
 
 def _header_folders(major: str) -> Iterator[Path]:
@@ -95,7 +98,8 @@ def header_flags(cuda: str) -> list[str]:
 def _library() -> ctypes.CDLL:
     import torch
 
-    return native.load("torch_cuda.cpp", ("c10", "c10_cuda"), header_flags(str(torch.version.cuda)))
+    flags = ["-fvisibility=hidden", *header_flags(str(torch.version.cuda))]
+    return native.load("torch_cuda.cpp", ("c10", "c10_cuda"), flags)
 
 
 def _naming_policy(snapshot: Callable[..., Any]) -> Callable[..., Any]:

@@ -16,6 +16,7 @@ struct Pool {
 struct Route {
     MempoolId_t pool;
     std::function<bool(cudaStream_t)> takes;
+    bool is_announced; // As a capture's.
 };
 
 struct Gpu {
@@ -33,10 +34,10 @@ struct Gpu {
             return ul_stream_default(device);
         if (Lock lock(mutex); streams.contains(handle))
             return streams[handle];
-        if (is_external)
-            check(ul_set_release_rule(allocator, UL_RELEASE_AFTER_DEVICE));
         ul_stream *stream = nullptr;
         check(ul_stream_wrap(device, handle, &stream));
+        if (is_external && stream != ul_stream_default(device))
+            check(ul_never_ask_stream(allocator, stream));
         Lock lock(mutex);
         handles.emplace(ul_stream_number(stream), handle);
         return streams[handle] = stream;
@@ -123,6 +124,7 @@ struct Gpu {
     std::map<MempoolId_t, Pool> pools;
     std::map<uint64_t, MempoolId_t> pool_ids;
     std::vector<Route> routes;
+    int marked_captures = 0;
     std::deque<TraceEntry> trace;
     size_t most_entries = 0; // 0 while nothing is recorded.
     bool traces_contexts = false;

@@ -12,6 +12,12 @@ struct Checkpoint : AllocatorState {
     std::vector<ul_block_info> blocks;
 };
 
+template <typename Allocator>
+concept MarksCaptures = requires(Allocator &allocator)
+{
+    allocator.markCaptureBegin(0);
+};
+
 class Pools : public Requests
 {
   public:
@@ -53,25 +59,49 @@ class Pools : public Requests
         return on.pools.contains(id) ? on.pools[id].uses : 0;
     }
 
-    // A route may or may not be a capture's, and comes before the capture begins.
+    // A capture's route comes before the capture begins, and takes no stream until then. Where
+    // PyTorch does not mark captures, any route may be one's.
     void beginAllocateToPool(DeviceIndex device, MempoolId_t id,
                              std::function<bool(cudaStream_t)> filter) override
     {
         Gpu &on = gpu(device);
         if (Lock lock(on.mutex); std::ranges::count(on.routes, id, &Route::pool))
             TORCH_CHECK(false, "beginAllocateToPool: already recording to mempool_id");
+        bool is_announced =
+            !MarksCaptures<CUDAAllocator> || !filter(c10::cuda::getCurrentCUDAStream(device));
         createOrIncrefPool(device, id, static_cast<CUDAAllocator *>(nullptr));
-        check(ul_capture_announce(on.device));
+        if (is_announced)
+            check(ul_capture_announce(on.device));
         Lock lock(on.mutex);
-        on.routes.push_back({id, std::move(filter)});
+        on.routes.push_back({id, std::move(filter), is_announced});
     }
 
     void endAllocateToPool(DeviceIndex device, MempoolId_t id) override
     {
         Gpu &on = gpu(device);
         Lock lock(on.mutex);
-        TORCH_CHECK(std::erase_if(on.routes, [&](auto &route) { return route.pool == id; }),
+        auto route = std::ranges::find(on.routes, id, &Route::pool);
+        TORCH_CHECK(route != on.routes.end(),
                     "endAllocateToPool: not currently recording to mempool_id");
+        if (route->is_announced)
+            check(ul_capture_withdraw(on.device));
+        on.routes.erase(route);
+    }
+
+    void markCaptureBegin(DeviceIndex device)
+    {
+        Gpu &on = gpu(device);
+        check(ul_capture_announce(on.device));
+        Lock lock(on.mutex);
+        on.marked_captures++;
+    }
+
+    void markCaptureEnd(DeviceIndex device)
+    {
+        Gpu &on = gpu(device);
+        Lock lock(on.mutex);
+        TORCH_CHECK(on.marked_captures, "markCaptureEnd: no capture has been marked");
+        on.marked_captures--;
         check(ul_capture_withdraw(on.device));
     }
 

@@ -144,9 +144,9 @@ class Requests : public Devices
 
     static void profile(const Gpu &on, void *pointer, int64_t change)
     {
-        if (!c10::memoryProfilingEnabled())
+        ul_stats now; // There are none in a forked child, and a destructor may be calling.
+        if (!c10::memoryProfilingEnabled() || ul_get_stats(on.allocator, &now) != UL_OK)
             return;
-        const ul_stats now = on.stats();
         c10::reportMemoryUsageToProfiler(pointer, change, size_t(now.allocated_bytes.all.current),
                                          size_t(now.reserved_bytes.all.current),
                                          {c10::kCUDA, on.index});
@@ -163,7 +163,7 @@ class Requests : public Devices
         ul_status status = UL_OK;
         do
             status = pool ? ul_pool_alloc(pool.get(), size, stream, &pointer)
-                          : ul_alloc_without_waiting(on.allocator, size, stream, &pointer);
+                          : ul_alloc(on.allocator, size, stream, &pointer);
         while (status == UL_ERR_NO_DEVICE_MEMORY && grow && grow(size));
         if (status == UL_ERR_NO_DEVICE_MEMORY)
             run_out(on, size);
