@@ -101,6 +101,35 @@ static void a_request_waits_for_a_busy_device_rather_than_grow(void **state)
     close_cuda(&self);
 }
 
+/* Steps that save a block and drop a temporary in each layer, and then free in reverse. */
+static int64_t peak_of_training(void **state, bool is_busy)
+{
+    bench self = open_cuda(state, UL_RELEASE_WHEN_IDLE);
+    self.allocator->patience_ns *= 100;
+    for (int step = 0; step < 6; step++) {
+        void *saved[PIECES];
+        uint64_t seed = 1;
+        for (size_t i = 0; i < PIECES; i++) {
+            void *temporary = take(&self, (2 + roll(&seed, 40)) * UL_MIB, 0);
+            saved[i] = take(&self, (2 + roll(&seed, 36)) * UL_MIB, 0);
+            if (is_busy)
+                OK(ul_fill(self.device, self.streams[0], temporary, 1, UL_BLOCK_UNIT));
+            drop(&self, temporary);
+        }
+        for (size_t i = PIECES; i-- > 0;)
+            drop(&self, saved[i]);
+    }
+    ul_stats stats = stats_of(&self);
+    assert_true(stats.num_device_free > 0);
+    close_cuda(&self);
+    return stats.reserved_bytes.all.peak;
+}
+
+static void a_busy_job_reserves_what_an_idle_one_does(void **state)
+{
+    assert_int_equal(peak_of_training(state, true), peak_of_training(state, false));
+}
+
 static void work_that_awaits_the_caller_hangs_nothing(void **state)
 {
     bench self = open_cuda(state, UL_RELEASE_WHEN_IDLE);
@@ -314,6 +343,7 @@ int main(void)
         EVERY_FLAVOUR(memory_outlasts_work_that_nobody_announced),
         FLAVOURED(a_stream_that_may_be_gone_is_not_asked_and_keeps_its_pages, TIGHT),
         FLAVOURED(a_request_waits_for_a_busy_device_rather_than_grow, TIGHT),
+        FLAVOURED(a_busy_job_reserves_what_an_idle_one_does, TIGHT),
         FLAVOURED(work_that_awaits_the_caller_hangs_nothing, TIGHT),
         EVERY_FLAVOUR(an_announced_capture_is_left_alone),
         EVERY_FLAVOUR(a_pool_returns_to_a_checkpoint),
