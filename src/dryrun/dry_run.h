@@ -68,6 +68,7 @@ typedef struct ul_dry_device {
     size_t estimate_count;
 
     bool fits;
+    bool hit_own_limit;   /* It does not fit for its memory fraction or --limit alone. */
     uint64_t needed;      /* The smallest capacity. */
     bool needed_is_exact; /* Given the estimates: a replay fits that, and not one page less. */
 } ul_dry_device;

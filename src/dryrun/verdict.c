@@ -5,6 +5,8 @@
 #include "explain/replay.h"
 #include "formats/snapshot_file.h"
 
+#define MOST_ROUNDING (40 * UL_MIB) /* From a request to what the device is asked for. */
+
 static bool is_whole(const ul_timeline *timeline, const ul_stats *stats)
 {
     int64_t allocations = 0;
@@ -29,6 +31,20 @@ static uint64_t smallest_capacity(const ul_snapshot *snapshot, const ul_dry_devi
     return replayed.min_capacity;
 }
 
+static bool had_room_at_last_failure(const ul_snapshot *snapshot, uint32_t index)
+{
+    const ul_record *last = NULL;
+    ul_timeline timeline = {0};
+    if (ul_timeline_build(snapshot, index, &timeline) == UL_OK)
+        for (size_t i = 0; i < timeline.device->records.count; i++)
+            if (timeline.device->records.items[i].action == UL_ACTION_OOM)
+                last = &timeline.device->records.items[i];
+    bool had_room =
+        last && last->address != UINT64_MAX && ul_excess(last->address, MOST_ROUNDING) > last->size;
+    ul_timeline_clear(&timeline);
+    return had_room;
+}
+
 /* A job may fail on a device larger than one that it fits, so a replay can contradict the run. */
 static void judge_device(ul_dry_device *self, const ul_snapshot *snapshot, uint64_t capacity,
                          bool failed)
@@ -38,11 +54,15 @@ static void judge_device(ul_dry_device *self, const ul_snapshot *snapshot, uint6
     uint64_t replayed = smallest + self->outside;
     self->fits = !self->failed_request && !(failed && self->stats.num_ooms) &&
                  (seen <= capacity || (smallest && replayed <= capacity));
+    self->hit_own_limit = !self->fits && !self->failed_request && seen <= capacity && snapshot &&
+                          had_room_at_last_failure(snapshot, self->index);
     self->needed_is_exact = smallest && (self->fits ? replayed <= seen : replayed > capacity);
     if (self->needed_is_exact)
         self->needed = replayed;
     else
-        self->needed = self->fits ? seen : ul_max(ul_max(seen, self->grown_to), capacity + 1);
+        self->needed = self->fits || self->hit_own_limit
+                           ? seen
+                           : ul_max(ul_max(seen, self->grown_to), capacity + 1);
 }
 
 static void judge_process(ul_dry_result *result, size_t process, bool failed)
@@ -61,6 +81,8 @@ static void judge_process(ul_dry_result *result, size_t process, bool failed)
 /* Whether the device's verdict holds when every estimate is at its least favourable end. */
 static bool is_certain(const ul_dry_device *self, uint64_t capacity)
 {
+    if (self->hit_own_limit)
+        return true;
     uint64_t less = 0, more = 0;
     for (size_t i = 0; i < self->estimate_count; i++) {
         less += self->estimates[i].bytes - self->estimates[i].low;
@@ -69,13 +91,18 @@ static bool is_certain(const ul_dry_device *self, uint64_t capacity)
     return self->fits ? self->needed + more <= capacity : self->needed > capacity + less;
 }
 
+static bool is_worse(const ul_dry_device *one, const ul_dry_device *other)
+{
+    return one->fits == other->fits ? one->needed > other->needed : other->fits;
+}
+
 void ul_dry_judge(ul_dry_result *result, bool failed)
 {
     for (size_t i = 0; i < result->processes.count; i++)
         judge_process(result, i, failed);
     result->device = result->devices.items;
     for (size_t i = 0; i < result->devices.count; i++)
-        if (result->devices.items[i].needed > result->device->needed)
+        if (is_worse(&result->devices.items[i], result->device))
             result->device = &result->devices.items[i];
     result->process = &result->processes.items[result->device->process];
     result->is_at_least = failed || result->process->ending == UL_DRY_GROWING;

@@ -48,8 +48,8 @@ static void note_allocator(const ul_dry_result *result, ul_listener listener)
     bool is_tight = result->process->policy == UL_POLICY_TIGHT;
     if (is_tight)
         ul_tell(listener,
-                "This is on ullage's allocator, as under `ullage run`. A busy GPU lets it "
-                "move fewer pages, so it may reserve more there until the GPU is full.");
+                "This is on ullage's allocator, as under `ullage run`. A job with several busy "
+                "streams may reserve more on a GPU, until that is full.");
     if (device->fits && device->stats.num_ooms)
         ul_tell(listener, "The script caught an out-of-memory error and went on (%s in all).",
                 ul_count_text((uint64_t)device->stats.num_ooms).text);

@@ -45,6 +45,10 @@ static void put_headline(const ul_dry_result *result, FILE *file)
     if (result->is_close)
         fprintf(file, "It %s with the estimates below, but within their ranges it might%s.\n",
                 ul_dry_verdict(device->fits, false), device->fits ? " not" : "");
+    if (device->hit_own_limit)
+        fputs("It runs out at its own limit (a memory fraction, or `ullage run --limit`), while "
+              "the GPU has room.\n",
+              file);
     if (!device->failed_request)
         return;
     fprintf(file, "It runs out asking for %s", ul_size_text(device->failed_request).text);

@@ -71,6 +71,18 @@ def test_it_runs_on_past_a_failure_and_its_need_is_exact(tmp_path):
     assert (message["allocated"], message["free"]) == (750 * MIB, 98 * MIB)
 
 
+def test_a_job_that_fails_at_its_own_limit_does_not_need_the_whole_gpu():
+    script = """
+        import torch
+        torch.cuda.set_per_process_memory_fraction(0.01)
+        kept = [torch.empty(500 << 20, dtype=torch.uint8, device="cuda") for _ in range(2)]
+    """
+    result = run(script, *TIGHT)
+    assert (result["verdict"], result["needed_bytes"]) == ("does not fit", (500 + 512) * MIB)
+    text = ullage("dry-run", "--gpu", "a100", "--", PYTHON, "-c", textwrap.dedent(script)).stdout
+    assert "Does not fit" in text and "runs out at its own limit" in text
+
+
 def test_ranks_and_a_search():
     script = """
         import os, sys, torch
