@@ -7,6 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/format.h"
+
 typedef struct job {
     const char *path;
     ul_file_writer *writer;
@@ -32,8 +34,8 @@ static ul_status write_and_close(const job *self, FILE *file, bool durable)
 static ul_status replace(const job *self, const char *target, const struct stat *old)
 {
     static atomic_uint serial;
-    char *temporary;
-    if (asprintf(&temporary, "%s.%ld-%u.part", target, (long)getpid(), serial++) < 0)
+    char *temporary = ul_format("%s.%ld-%u.part", target, (long)getpid(), serial++);
+    if (!temporary)
         return ul_fail_host_memory();
     FILE *file = fopen(temporary, "wxe");
     if (file && old)

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "base/format.h"
 #include "explain/frames.h"
 #include "explain/job.h"
 #include "formats/log_lines.h"
@@ -56,9 +57,8 @@ static ul_status add_folder(folders *all, const char *path, size_t depth)
 /* A link to a folder is not followed, as "latest" would count its files twice. */
 static ul_status add_entry(ul_job *job, folders *all, folder in, const char *name)
 {
-    char *path;
-    bool has_slash = in.path[strlen(in.path) - 1] == '/';
-    if (asprintf(&path, "%s%s%s", in.path, has_slash ? "" : "/", name) < 0)
+    char *path = ul_format_path(in.path, name);
+    if (!path)
         return ul_fail_host_memory();
     struct stat about;
     ul_status status = UL_OK;

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/format.h"
+
 #define LONGEST_PATH 44
 
 static const ul_site NO_SITE = {"", "", 0};
@@ -17,15 +19,13 @@ static void note_status(ul_explanation *self, ul_status status)
 
 const char *ul_say(ul_explanation *self, const char *format, ...)
 {
-    char *text;
     va_list arguments;
     va_start(arguments, format);
-    int length = vasprintf(&text, format, arguments);
+    char *text = ul_format_va(format, arguments);
     va_end(arguments);
-    if (length >= 0 && UL_PUSH(self->strings, text) == UL_OK)
+    if (text && UL_PUSH(self->strings, text) == UL_OK)
         return text;
-    if (length >= 0)
-        free(text);
+    free(text);
     note_status(self, ul_fail_host_memory());
     return "";
 }

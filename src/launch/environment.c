@@ -3,18 +3,18 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/format.h"
 #include "launch/launch.h"
 
 void ul_environment_set(ul_environment *self, const char *format, ...)
 {
-    char *entry;
     va_list arguments;
     va_start(arguments, format);
-    bool made = vasprintf(&entry, format, arguments) >= 0;
+    char *entry = ul_format_va(format, arguments);
     va_end(arguments);
-    if (made && UL_PUSH(self->entries, entry) == UL_OK)
+    if (entry && UL_PUSH(self->entries, entry) == UL_OK)
         return;
-    free(made ? entry : NULL);
+    free(entry);
     self->failed = true;
 }
 

@@ -6,6 +6,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/format.h"
+
 /* Such as module_0007.jit_step.sm_9.0a_gpu_after_optimizations.txt. */
 static bool names_a_module(const char *name)
 {
@@ -20,9 +22,9 @@ static bool names_a_module(const char *name)
 
 static ul_status add(const char *folder, const char *name, ul_hlo_dump *out)
 {
-    char *path = NULL;
+    char *path = ul_format_path(folder, name);
     struct stat about;
-    if (asprintf(&path, "%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/", name) < 0)
+    if (!path)
         return ul_fail_host_memory();
     bool wanted = stat(path, &about) != 0 || S_ISREG(about.st_mode);
     ul_status status = wanted ? UL_PUSH(*out, path) : UL_OK;
