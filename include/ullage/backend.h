@@ -124,7 +124,7 @@ typedef struct ul_backend_report {
     const char *problem; /* Why it found no device, or left one out; else NULL. */
 } ul_backend_report;
 
-/* Loads back end `index`, and says what it found; NULL past the last. */
+/* Loads back end `index`, and says what it found; NULL past the last, or without host memory. */
 UL_API const ul_backend_report *ul_backend_at(size_t index);
 
 #ifdef __cplusplus

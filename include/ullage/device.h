@@ -50,7 +50,8 @@ typedef struct ul_device_info {
  * UL_ERR_NO_DEVICE comes with a list of the devices that there are. */
 UL_API ul_status ul_device_get(const char *name, ul_device **out);
 
-/* Device `index` of one kind, or of all if `kind` is NULL; NULL past the last. */
+/* Device `index` of one kind, or of all if `kind` is NULL; NULL past the last, or if there is no
+ * host memory to look. */
 UL_API ul_device *ul_device_at(const char *kind, size_t index);
 
 /* Makes it the calling thread's current device, and its current one of that kind. NULL goes back to

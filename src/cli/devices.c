@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "cli/cli.h"
+#include "device/backends.h"
 #include "report/devices.h"
 
 static const cli_option OPTIONS[] = {
@@ -25,6 +26,9 @@ static ul_status survey(bool check, char *const *words, ul_devices_report *repor
     for (size_t i = 0; words[i]; i++)
         UL_TRY(ul_device_get(words[i], &device));
     UL_TRY(ul_device_get(NULL, &usual));
+    for (size_t i = 0; ul_backend_entry_at(i);
+         i++) /* Or a failure would look like the list's end. */
+        UL_TRY(ul_backend_search(ul_backend_entry_at(i)));
     for (size_t i = 0; (device = ul_device_at(NULL, i)); i++) {
         if (!is_named(device, words))
             continue;

@@ -1,5 +1,6 @@
 #include "device/backends.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -52,17 +53,17 @@ static ul_status check_and_add(const ul_backend *given)
 
 static void add_plugins(const char *paths)
 {
-    char *list = paths ? strdup(paths) : NULL, *rest = list;
-    for (const char *path; (path = strsep(&rest, ":"));) {
+    for (size_t length; paths && *(paths += strspn(paths, ":")); paths += length) {
+        char path[PATH_MAX];
         const ul_backend *table;
-        if (!*path || entry_count == UL_MAX_BACKENDS - UL_COUNT_OF(BUILT_IN))
-            continue;
-        if (ul_plugin_load(path, &table) != UL_OK || check_and_add(table) != UL_OK) {
+        length = strcspn(paths, ":");
+        snprintf(path, sizeof path, "%.*s", (int)ul_min(length, PATH_MAX - 1), paths);
+        if (entry_count < UL_MAX_BACKENDS - UL_COUNT_OF(BUILT_IN) &&
+            (ul_plugin_load(path, &table) != UL_OK || check_and_add(table) != UL_OK)) {
             ul_set_error("ULLAGE_PLUGINS names %s, but %s", path, ul_last_error());
             add(&(ul_backend){.name = "plug-in"}, ul_last_error());
         }
     }
-    free(list);
 }
 
 static bool is_listed(const char *list, const char *name)
@@ -89,7 +90,7 @@ static void on_fork(void *owner, ul_fork_stage stage)
     pthread_mutex_init(&lock, NULL);
     for (ul_backend_entry *entry = entries; entry < entries + entry_count; entry++) {
         if (entry->searching && !entry->searched) {
-            entry->report.device_count = 0;
+            entry->report.device_count = entry->driver_count = 0;
             entry->searched = !entry->table.after_fork;
             if (entry->searched)
                 note_problem(entry, "its driver was starting when this process was forked");
@@ -144,45 +145,65 @@ static ul_status add_device(ul_backend_entry *entry, unsigned ordinal, unsigned 
     return UL_OK;
 }
 
-/* The devices after one that fails are left out too, so that indices stay the driver's. */
-static ul_status find_devices(ul_backend_entry *entry, unsigned first_index)
+static ul_status count_devices(ul_backend_entry *entry)
 {
     unsigned count = 1;
-    ul_set_error("it failed without saying why");
     if (entry->table.count)
         UL_TRY(entry->table.count(&count));
     if (!count)
         return ul_fail(UL_ERR_NO_DEVICE, "the driver reports no device");
     if (!(entry->devices = calloc(count, sizeof(ul_device *))))
         return ul_fail_host_memory();
-    for (unsigned i = 0; i < count; i++)
-        if (add_device(entry, i, first_index + i) != UL_OK)
-            return ul_fail(UL_ERR_DRIVER, "device %u of %u: %s", i, count, ul_last_error());
+    entry->driver_count = count;
     return UL_OK;
 }
 
-ul_backend_entry *ul_backend_search(ul_backend_entry *entry)
+/* The devices after one that fails are left out too, so that indices stay the driver's. */
+static ul_status find_devices(ul_backend_entry *entry, unsigned first_index)
 {
-    if (entry->searched)
-        return entry;
-    ul_about_to_wait();
-    pthread_mutex_lock(&lock);
-    unsigned found = 0; /* Back ends of one kind number their devices in turn. */
+    ul_set_error("it failed without saying why");
+    if (!entry->driver_count)
+        UL_TRY(count_devices(entry));
+    for (unsigned i = entry->report.device_count; i < entry->driver_count; i++) {
+        ul_status status = add_device(entry, i, first_index + i);
+        if (status != UL_OK)
+            return ul_fail(status, "device %u of %u: %s", i, entry->driver_count, ul_last_error());
+    }
+    return UL_OK;
+}
+
+/* Back ends of one kind number their devices in turn. */
+static ul_status search_up_to(const ul_backend_entry *entry)
+{
+    unsigned found = 0;
     for (ul_backend_entry *at = entries; at <= entry; at++) {
         if (at->kind_slot != entry->kind_slot)
             continue;
         at->searching = true;
-        if (!at->searched && find_devices(at, found) != UL_OK)
+        ul_status status = at->searched ? UL_OK : find_devices(at, found);
+        if (status == UL_ERR_NO_HOST_MEMORY)
+            return status;
+        if (status != UL_OK)
             note_problem(at, ul_last_error());
         at->searched = true;
         found += at->report.device_count;
     }
+    return UL_OK;
+}
+
+ul_status ul_backend_search(ul_backend_entry *entry)
+{
+    if (entry->searched)
+        return UL_OK;
+    ul_about_to_wait();
+    pthread_mutex_lock(&lock);
+    ul_status status = search_up_to(entry);
     pthread_mutex_unlock(&lock);
-    return entry;
+    return status;
 }
 
 const ul_backend_report *ul_backend_at(size_t index)
 {
     ul_backend_entry *entry = ul_backend_entry_at(index);
-    return entry ? &ul_backend_search(entry)->report : NULL;
+    return entry && ul_backend_search(entry) == UL_OK ? &entry->report : NULL;
 }

@@ -15,6 +15,7 @@ typedef struct ul_backend_entry {
     size_t kind_slot; /* The position of the first back end of its kind. */
     atomic_bool searched;
     bool searching;
+    unsigned driver_count;    /* Once `devices` has room for them. */
     ul_backend_report report; /* Its names are set from the start, the rest once it is searched. */
     ul_device **devices;
     char problem[512];
@@ -23,8 +24,9 @@ typedef struct ul_backend_entry {
 /* In order of preference; NULL past the last. */
 ul_backend_entry *ul_backend_entry_at(size_t position);
 
-/* Finds its devices, unless that has been done. Returns `entry`. */
-ul_backend_entry *ul_backend_search(ul_backend_entry *entry);
+/* Finds its devices, unless that has been done. It fails only for want of host memory, and can then
+ * be called again: any other failure is the report's `problem`. */
+ul_status ul_backend_search(ul_backend_entry *entry);
 
 /* ---- plugins.c ---- */
 

@@ -17,43 +17,44 @@ static ul_backend_entry *first_of_kind(const char *kind, size_t length)
     return entry;
 }
 
-/* Of the kind of `first`, or of any if that is NULL. */
-static ul_device *device_at(const ul_backend_entry *first, size_t index)
+/* Of the kind of `first`, or of any if that is NULL. *out is NULL past the last. */
+static ul_status find_device(const ul_backend_entry *first, size_t index, ul_device **out)
 {
     ul_backend_entry *entry;
-    for (size_t i = first ? first->kind_slot : 0; (entry = ul_backend_entry_at(i)); i++) {
+    *out = NULL;
+    for (size_t i = first ? first->kind_slot : 0; !*out && (entry = ul_backend_entry_at(i)); i++) {
         if (first && entry->kind_slot != first->kind_slot)
             continue;
-        if (index < ul_backend_search(entry)->report.device_count)
-            return entry->devices[index];
+        UL_TRY(ul_backend_search(entry));
+        if (index < entry->report.device_count)
+            *out = entry->devices[index];
         index -= entry->report.device_count;
     }
-    return NULL;
+    return UL_OK;
 }
 
 ul_device *ul_device_at(const char *kind, size_t index)
 {
     const ul_backend_entry *first = kind ? first_of_kind(kind, strlen(kind)) : NULL;
-    return kind && !first ? NULL : device_at(first, index);
-}
-
-static ul_device *default_device(void)
-{
-    static ul_device *_Atomic chosen;
-    ul_device *device = chosen;
-    if (device)
-        return device;
-    for (size_t i = 0; (device = device_at(NULL, i)) && !device->info.accelerator;)
-        i++;
-    device = device ? device : ul_device_at(ul_host_backend.name, 0);
-    chosen = device;
+    ul_device *device = NULL;
+    if (!kind || first)
+        (void)find_device(first, index, &device);
     return device;
 }
 
-static ul_device *current_in(const ul_backend_entry *first)
+static ul_status find_default(ul_device **out)
 {
-    ul_device *device = current_of_kind[first->kind_slot];
-    return device ? device : device_at(first, 0);
+    static ul_device *_Atomic chosen;
+    if ((*out = chosen))
+        return UL_OK;
+    size_t index = 0;
+    do
+        UL_TRY(find_device(NULL, index++, out));
+    while (*out && !(*out)->info.accelerator);
+    if (!*out)
+        UL_TRY(find_device(first_of_kind("host", strlen("host")), 0, out));
+    chosen = *out;
+    return UL_OK;
 }
 
 #define APPEND(text, ...) snprintf((text) + strlen(text), sizeof(text) - strlen(text), __VA_ARGS__)
@@ -63,10 +64,11 @@ static ul_status fail_to_find(const char *name, const ul_backend_entry *first)
     char why[1200] = "", list[600] = "";
     ul_backend_entry *entry;
     for (size_t i = 0; first && (entry = ul_backend_entry_at(i)); i++)
-        if (entry->kind_slot == first->kind_slot && ul_backend_search(entry)->report.problem)
+        if (entry->kind_slot == first->kind_slot && ul_backend_search(entry) == UL_OK &&
+            entry->report.problem)
             APPEND(why, " %s: %s.", entry->report.name, entry->report.problem);
     const ul_device *device;
-    for (size_t i = 0; (device = device_at(NULL, i)); i++)
+    for (size_t i = 0; (device = ul_device_at(NULL, i)); i++)
         APPEND(list, "%s%s", i ? ", " : "", device->info.name);
     return ul_fail(UL_ERR_NO_DEVICE, "there is no device '%.64s'. Available: %s.%s", name, list,
                    why);
@@ -76,18 +78,16 @@ ul_status ul_device_get(const char *name, ul_device **out)
 {
     if (!out)
         return ul_fail_null();
-    if (!name) {
-        *out = current ? current : default_device();
-        return *out ? UL_OK : ul_fail_host_memory();
-    }
+    if (!name)
+        return (*out = current) ? UL_OK : find_default(out);
     const char *colon = strchrnul(name, ':');
     const ul_backend_entry *first = first_of_kind(name, (size_t)(colon - name));
     size_t digits = *colon ? strspn(colon + 1, "0123456789") : 0;
     *out = NULL;
-    if (first && !*colon)
-        *out = current_in(first);
+    if (first && !*colon && !(*out = current_of_kind[first->kind_slot]))
+        UL_TRY(find_device(first, 0, out));
     else if (first && digits && digits < 10 && !colon[1 + digits])
-        *out = device_at(first, strtoul(colon + 1, NULL, 10));
+        UL_TRY(find_device(first, strtoul(colon + 1, NULL, 10), out));
     return *out ? UL_OK : fail_to_find(name, first);
 }
 
