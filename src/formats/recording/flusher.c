@@ -36,7 +36,8 @@ static void take_news(flusher *self)
     ul_recorder *recorder = self->recorder;
     if (self->in_part >= PART_BYTES)
         begin_part(self);
-    if (recorder->notes_done < recorder->notes.all.count && !recorder->notes.failed)
+    self->encoder.out.failed |= recorder->notes.failed;
+    if (recorder->notes_done < recorder->notes.all.count)
         ul_bytes_add(&self->encoder.out, recorder->notes.all.items + recorder->notes_done,
                      recorder->notes.all.count - recorder->notes_done);
     recorder->notes_done = recorder->notes.all.count;
