@@ -43,7 +43,7 @@ ul_status ul_pending_claim(ul_allocator *allocator, ul_block *block, ul_stream *
 
     UL_TRY(ul_pending_prepare(allocator, stream));
     ul_wait *wait = pending->spare;
-    UL_TRY(ul_map_put(&pending->claims, block->address, (uintptr_t)wait));
+    (void)ul_map_put(&pending->claims, block->address, (uintptr_t)wait); /* It has room. */
     pending->spare = wait->next;
     *wait = (ul_wait){claims, block, stream, wait->event};
     block->shared = true;

@@ -27,7 +27,7 @@ typedef struct ul_policy_ops {
     /* The rest run with every lane locked. */
 
     /* Like take(), after that has failed, but by any means. For UL_ERR_NO_DEVICE_MEMORY the
-     * caller writes the message. */
+     * caller writes the message. A spare record is at hand, and growing leaves one. */
     ul_status (*obtain)(ul_heap *heap, uint64_t size, ul_block **out);
     /* Returns idle memory to the device. A block is pending only for a captured stream. */
     ul_status (*release_cache)(ul_allocator *allocator);

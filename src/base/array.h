@@ -25,9 +25,16 @@ void *ul_array_grow(void *items, size_t *capacity, size_t needed, size_t item_si
          ? UL_OK                                                                                   \
          : UL_ERR_NO_HOST_MEMORY)
 
+/* The analyser cannot see that an array with room has items. */
+#ifdef __clang_analyzer__
+#define UL_HAS_ITEMS(array) (array).items
+#else
+#define UL_HAS_ITEMS(array) true
+#endif
+
 /* Appends one item. Yields a status. */
 #define UL_PUSH(array, ...)                                                                        \
-    (UL_RESERVE(array, (array).count + 1) == UL_OK && (array).items                                \
+    (UL_RESERVE(array, (array).count + 1) == UL_OK && UL_HAS_ITEMS(array)                          \
          ? ((array).items[(array).count] = (__VA_ARGS__), (array).count++, UL_OK)                  \
          : UL_ERR_NO_HOST_MEMORY)
 

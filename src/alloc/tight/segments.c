@@ -71,10 +71,8 @@ static ul_status find_or_grow(ul_tight_heap *heap, uint64_t size, ul_block **out
 
 ul_status ul_tight_obtain_segment(ul_tight_heap *heap, uint64_t size, ul_block **out)
 {
-    ul_block_store *store = &heap->base.lane->store;
     ul_block *block;
     UL_TRY(find_or_grow(heap, size, &block));
-    UL_TRY(ul_block_store_reserve(store, 1));
-    *out = ul_fit_carve(&heap->free, store, block, size);
+    *out = ul_fit_carve(&heap->free, &heap->base.lane->store, block, size);
     return UL_OK;
 }

@@ -135,7 +135,6 @@ static ul_status torch_obtain(ul_heap *heap, uint64_t size, ul_block **out)
     ul_block *block;
     tick(heap);
     UL_TRY(grow_by_any_means(heap, size, &block));
-    UL_TRY(ul_block_store_reserve(&heap->lane->store, 1));
     *out = carve(ul_as_torch(heap), block, size);
     return UL_OK;
 }
