@@ -10,6 +10,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 
@@ -46,6 +47,16 @@ static inline void wait_for(void *gate)
 {
     while (sem_wait(gate) != 0)
         continue;
+}
+
+/* Ends a forked child, with its coverage counted. */
+_Noreturn static inline void leave_child(int status)
+{
+#ifdef COUNTS_COVERAGE
+    extern void __gcov_dump(void);
+    __gcov_dump();
+#endif
+    _exit(status);
 }
 
 static inline ul_device *device_named(const char *name)

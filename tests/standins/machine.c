@@ -12,6 +12,7 @@ static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static int misuses;
 static bool held;
 static pid_t owner;
+static int (*_Atomic asked)(const char *call);
 
 static struct {
     char call[64];
@@ -50,6 +51,11 @@ void standin_fail(const char *call, int skip, int code)
     failure.code = code;
     failure.happened = false;
     pthread_mutex_unlock(&lock);
+}
+
+void standin_ask(int (*oracle)(const char *call))
+{
+    asked = oracle;
 }
 
 bool standin_disarm(void)
@@ -104,7 +110,7 @@ int machine_enter(const char *call)
     }
     pthread_mutex_lock(&lock);
     if (strcmp(call, failure.call) != 0 || failure.skip-- != 0)
-        return 0;
+        return asked ? asked(call) : 0;
     failure.happened = true;
     return failure.code;
 }

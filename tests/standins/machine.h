@@ -21,6 +21,8 @@
 
 /* After `skip` more calls of that name, the next returns `code` and does nothing. */
 CONTROL void standin_fail(const char *call, int skip, int code);
+/* From now on every call asks `oracle`, and returns what that does unless it is 0. */
+CONTROL void standin_ask(int (*oracle)(const char *call));
 /* Disarms the failure. Returns whether it had happened. */
 CONTROL bool standin_disarm(void);
 /* The misuses since the last call, which are then forgiven. */

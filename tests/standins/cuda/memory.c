@@ -113,9 +113,12 @@ CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAlloc
 CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *desc, size_t count)
 {
     ENTER_CONTEXT();
-    REQUIRE(count == 1 && desc->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
-                desc->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
-            INVALID);
+    REQUIRE(count >= 1, INVALID);
+    for (const CUmemAccessDesc *each = desc; each < desc + count; each++)
+        REQUIRE(each->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
+                    each->location.id < machine_device_count() &&
+                    each->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+                INVALID);
     REQUIRE(machine_enable(desc->location.id, ptr, size), INVALID);
     return CUDA_SUCCESS;
 }
