@@ -7,6 +7,7 @@ CMAKE_FLAGS ?=
 CTEST_FLAGS ?=
 BENCH_FLAGS ?=
 FUZZ_FLAGS ?=
+OPERATIONS ?= 1000000000
 PYTEST ?= -m pytest
 # Precedes the Python that loads the extension: a sanitized one needs its runtime preloaded.
 BINDING_ENV ?=
@@ -17,11 +18,12 @@ compile = cmake --build $(BUILD) -j $(JOBS)
 with = python="$$(scripts/setup $(1))" && \
 	packages="$$("$$python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')" &&
 with_nvrtc = LD_LIBRARY_PATH="$$packages/nvidia/cuda_nvrtc/lib$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"
+cuda_include = -DULLAGE_CUDA_INCLUDE="$$packages/nvidia/cuda_runtime/include"
 heavy = tests/browser tests/dryrun_pytorch tests/frameworks tests/pytorch tests/run_pytorch tests/shells tests/wheel tests/xla
 export ULLAGE_BUILD = $(BUILD)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all demo test test-c test-all test-gpu coverage fuzz peer bench screenshot lint clean
+.PHONY: all demo configure-tests test test-c test-all test-gpu coverage faults soak mutants fuzz peer bench screenshot lint clean
 
 all:
 	@scripts/setup build
@@ -33,10 +35,12 @@ demo: all
 	@echo "A simulated job: PyTorch's real allocator and GPT-2's code, on a stand-in for the GPU."
 	$(BUILD)/ullage explain examples/oom-fragmentation.pickle.gz || test $$? = 1
 
-test-c:
+configure-tests:
 	@scripts/setup build test
 	@$(call with,python) $(configure) -DULLAGE_PYTHON=ON -DPython_EXECUTABLE="$$python" \
-		-DULLAGE_CUDA_INCLUDE="$$packages/nvidia/cuda_runtime/include"
+		$(cuda_include)
+
+test-c: configure-tests
 	@$(compile) --target all c_tests
 	@$(call with,python) cd $(BUILD) && $(with_nvrtc) ctest --output-on-failure --no-tests=error \
 		-j $(JOBS) $(CTEST_FLAGS)
@@ -69,6 +73,22 @@ coverage:
 	@$(call with,python) "$$python" -m gcovr $(BUILD)/coverage --filter src/ --filter python/ \
 		--print-summary --fail-under-line 90 --output $(BUILD)/coverage/c.txt && \
 		"$$python" -m coverage report --data-file=$(BUILD)/coverage/python.data --fail-under 90
+	@echo "In the allocator:"
+	@$(call with,python) "$$python" -m gcovr $(BUILD)/coverage/CMakeFiles/ullage_objects.dir/src/alloc \
+		--filter src/alloc/ --txt-metric branch --print-summary --fail-under-branch 95 \
+		--txt $(BUILD)/coverage/branches.txt
+
+faults: configure-tests
+	@$(compile) --target test_faults
+	$(BUILD)/test_faults all
+
+soak: configure-tests
+	@$(compile) --target test_crowd
+	$(BUILD)/test_crowd $(OPERATIONS)
+
+mutants:
+	@scripts/setup build test
+	@$(call with,python) "$$python" -m tests.mutants $(BUILD)/mutants $(cuda_include) $(CMAKE_FLAGS)
 
 fuzz:
 	@scripts/setup build test fuzz

@@ -1,3 +1,4 @@
+#include "alloc/stats.h"
 #include "support.h"
 
 static void merging_lowers_active_bytes_by_the_blocks_own_size(void **state)
@@ -70,6 +71,14 @@ static void the_checker_notices_a_wrong_counter(void **state)
     close_bench(&self);
 }
 
+static void a_counter_is_set_by_its_key(void **state)
+{
+    ul_stats stats = {0}, expected = {.segment.large_pool.peak = 7};
+    ul_stats_set(&stats, "segment.large_pool.peak", 7);
+    ul_stats_set(&stats, "segment.peak", 8);
+    assert_memory_equal(&stats, &expected, sizeof stats);
+}
+
 static void the_summary_is_a_table_that_can_be_cut_short(void **state)
 {
     bench self = open_bench(&TORCH, UL_GIB);
@@ -115,6 +124,7 @@ int main(void)
         EVERY_FLAVOUR(each_reset_touches_only_its_own_counters),
         EVERY_FLAVOUR(the_checker_notices_a_wrong_counter),
         EVERY_FLAVOUR(the_history_keeps_the_latest_events_while_it_is_on),
+        cmocka_unit_test(a_counter_is_set_by_its_key),
         cmocka_unit_test(the_summary_is_a_table_that_can_be_cut_short),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -72,7 +72,7 @@ static bool succeeds_in_a_child(bool (*work)(void *), void *argument)
     int status = 1;
     pid_t child = fork();
     if (!child)
-        _exit(!work(argument));
+        leave_child(!work(argument));
     return waitpid(child, &status, 0) == child && status == 0;
 }
 

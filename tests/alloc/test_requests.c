@@ -176,6 +176,46 @@ static void refused_settings_name_the_key_and_change_nothing(void **state)
     close_bench(&self);
 }
 
+static void one_mebibyte_is_small_even_when_a_large_block_is_cached(void **state)
+{
+    bench self = open_bench(*state, UL_GIB);
+    drop(&self, take(&self, 4 * UL_MIB, 0));
+    take(&self, UL_MIB, 0);
+    assert_int_equal(stats_of(&self).allocation.small_pool.current, 1);
+    close_bench(&self);
+}
+
+static void a_pinned_block_waits_for_its_own_stream(void **state)
+{
+    bench self = open_bench(&TIGHT, UL_GIB);
+    ul_allocator_destroy(self.allocator);
+    OK(ul_allocator_start_pinned(self.device, &self.allocator));
+    self.streams[0] = ul_stream_default(self.device);
+    for (size_t stream = 0; stream < 2; stream++) {
+        void *block = take(&self, 512, stream);
+        drop(&self, block);
+        assert_ptr_not_equal(take(&self, 512, stream), block);
+        ul_virtual_complete(self.streams[stream], 1);
+        assert_ptr_equal(take(&self, 512, stream), block);
+    }
+    OK(ul_set_memory_fraction(self.allocator, 0));
+    assert_true(is_refused(&self, 4 * UL_MIB));
+    assert_error_says("pinned host memory");
+    close_bench(&self);
+}
+
+/* Or a free would take longer with every block. */
+static void the_table_of_blocks_grows_with_them(void **state)
+{
+    bench self = open_bench(&TIGHT, UL_GIB);
+    const ul_table *table = &self.allocator->lanes[0]->table;
+    for (size_t count = 1; count < 2000; count++) {
+        take(&self, 512, 0);
+        assert_true(table->count == count && ul_table_size(table) >= 2 * count);
+    }
+    close_bench(&self);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -189,6 +229,9 @@ int main(void)
         EVERY_FLAVOUR(a_limit_or_a_fraction_caps_reserved_memory),
         EVERY_FLAVOUR(emptying_the_cache_keeps_only_what_is_live),
         EVERY_FLAVOUR(a_private_pool_keeps_its_memory_until_it_is_released),
+        EVERY_FLAVOUR(one_mebibyte_is_small_even_when_a_large_block_is_cached),
+        cmocka_unit_test(a_pinned_block_waits_for_its_own_stream),
+        cmocka_unit_test(the_table_of_blocks_grows_with_them),
         cmocka_unit_test(refused_settings_name_the_key_and_change_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

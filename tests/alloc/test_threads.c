@@ -1,126 +1,22 @@
-/* Real threads, real streams and real memory. Each block is written and checked by queued work
- * after it has been freed, so handing it out or unmapping it too early spoils a pattern. */
+/* Counting, and waiting, on several threads. test_crowd.c looks at the memory itself. */
 #include <semaphore.h>
 #include <unistd.h>
 
 #include "support.h"
 
 #define THREADS 4
-#define SLOTS 12
-#define STRIDE (64 * UL_KIB)
-
-typedef struct parcel {
-    uint64_t *words, size, pattern;
-} parcel;
 
 typedef struct worker {
     const bench *bench;
-    ul_stream *own, *reader;
-    ul_event *written;
+    ul_stream *own;
     pthread_t thread;
-    uint64_t seed;
-    bool repeats;
 } worker;
 
 static atomic_int faults;
-static atomic_int checked;
 
 static void expect(ul_status status)
 {
     faults += status != UL_OK;
-}
-
-static void write_pattern(void *argument)
-{
-    const parcel *block = argument;
-    for (uint64_t at = 0; at + 8 <= block->size; at += STRIDE)
-        block->words[at / 8] = block->pattern;
-}
-
-static void check_pattern(void *argument)
-{
-    parcel *block = argument;
-    for (uint64_t at = 0; at + 8 <= block->size; at += STRIDE)
-        faults += block->words[at / 8] != block->pattern;
-    checked++;
-    free(block);
-}
-
-static parcel *start_block(worker *self, uint64_t size)
-{
-    void *memory;
-    parcel *block = malloc(sizeof *block);
-    if (!block || ul_alloc(self->bench->allocator, size, self->own, &memory) != UL_OK) {
-        free(block);
-        return NULL;
-    }
-    *block = (parcel){memory, size, ul_scramble(++self->seed)};
-    expect(ul_stream_launch(self->bench->device, self->own, write_pattern, block));
-    return block;
-}
-
-static void finish_block(const worker *self, parcel *block, bool elsewhere)
-{
-    void *memory = block->words;
-    ul_stream *stream = elsewhere ? self->reader : self->own;
-    if (elsewhere) {
-        expect(ul_event_record(self->written, self->own));
-        expect(ul_stream_wait_event(stream, self->written));
-    }
-    expect(ul_stream_launch(self->bench->device, stream, check_pattern, block));
-    expect(ul_free(self->bench->allocator, memory, stream));
-}
-
-static void *work(void *argument)
-{
-    worker *self = argument;
-    parcel *slots[SLOTS] = {0};
-    for (uint64_t op = 0; op < 1500; op++) {
-        uint64_t seed = self->repeats ? 4 * (op % 48) : (self->seed += 4);
-        parcel **slot = &slots[roll(&seed, SLOTS)];
-        if (*slot)
-            finish_block(self, *slot, !self->repeats && op % 3 == 0);
-        *slot = start_block(self, roll_size(&seed, 24));
-        ul_stats stats;
-        expect(ul_get_stats(self->bench->allocator, &stats));
-        faults += stats.active_bytes.all.current > stats.reserved_bytes.all.current ||
-                  stats.active_bytes.all.current > stats.active_bytes.all.peak;
-        if (op % 500 == 499)
-            expect(ul_empty_cache(self->bench->allocator));
-    }
-    for (size_t i = 0; i < SLOTS; i++)
-        if (slots[i])
-            finish_block(self, slots[i], false);
-    return NULL;
-}
-
-static void memory_in_use_by_a_stream_is_never_handed_out(void **state)
-{
-    const flavour *kind = *state;
-    bench shared = {0};
-    worker workers[THREADS];
-    faults = checked = 0;
-    OK(ul_device_open_host(120 * UL_MIB, &shared.device));
-    OK(ul_allocator_create(shared.device, kind->policy, kind->settings, &shared.allocator));
-    for (size_t i = 0; i < THREADS; i++) {
-        workers[i] = (worker){.bench = &shared, .seed = i << 32, .repeats = i == 0};
-        OK(ul_stream_create(shared.device, &workers[i].own));
-        OK(ul_event_create(shared.device, &workers[i].written));
-    }
-    workers[3].own = workers[2].own; /* Two threads share a stream. */
-    for (size_t i = 0; i < THREADS; i++) {
-        workers[i].reader = workers[(i + 2) % THREADS].own;
-        assert_int_equal(pthread_create(&workers[i].thread, NULL, work, &workers[i]), 0);
-    }
-    for (size_t i = 0; i < THREADS; i++) {
-        pthread_join(workers[i].thread, NULL);
-        ul_event_destroy(workers[i].written);
-    }
-    ul_stats stats = stats_of(&shared);
-    close_bench(&shared);
-    assert_int_equal(faults, 0);
-    assert_int_equal(checked, stats.allocation.all.allocated);
-    assert_in_range(checked, 1000, THREADS * 1500);
 }
 
 static void *hold_a_block_at_a_time(void *argument)
@@ -157,9 +53,40 @@ static void no_count_is_lost_between_threads(void **state)
 
 static sem_t gate;
 
-static void wait_at_gate(void *unused)
+static void *open_the_gate_soon(void *unused)
 {
-    sem_wait(&gate);
+    usleep(30000);
+    sem_post(&gate);
+    return NULL;
+}
+
+static void write_a_byte(void *block)
+{
+    *(char *)block = 1;
+}
+
+/* The second block needs the memory of the first. */
+static void memory_stays_until_its_stream_has_passed(void **state)
+{
+    const flavour *kind = *state;
+    bench shared = {0};
+    pthread_t thread;
+    sem_init(&gate, 0, 0);
+    OK(ul_device_open_host(50 * UL_MIB, &shared.device));
+    OK(ul_allocator_create(shared.device, kind->policy, kind->settings, &shared.allocator));
+    OK(ul_stream_create(shared.device, &shared.streams[1]));
+    void *block = take(&shared, 40 * UL_MIB, 1);
+    OK(ul_stream_launch(shared.device, shared.streams[1], wait_for, &gate));
+    OK(ul_stream_launch(shared.device, shared.streams[1], write_a_byte, block));
+    drop(&shared, block);
+    assert_int_equal(pthread_create(&thread, NULL, open_the_gate_soon, NULL), 0);
+    take(&shared, 40 * UL_MIB, 0);
+    bool done;
+    OK(ul_stream_query(shared.device, shared.streams[1], &done));
+    pthread_join(thread, NULL);
+    assert_true(done);
+    close_bench(&shared);
+    sem_destroy(&gate);
 }
 
 static void *take_more_on_the_blocked_stream(void *shared)
@@ -179,7 +106,7 @@ static void a_blocked_stream_holds_up_only_its_own_requests(void **state)
     OK(ul_stream_create(shared.device, &shared.streams[1]));
     void *freed = take(&shared, 400 * UL_MIB, 1);
     take(&shared, 2 * UL_MIB, 1);
-    OK(ul_stream_launch(shared.device, shared.streams[1], wait_at_gate, NULL));
+    OK(ul_stream_launch(shared.device, shared.streams[1], wait_for, &gate));
     drop(&shared, freed);
     int64_t given_back = stats_of(&shared).num_device_free;
 
@@ -196,7 +123,7 @@ static void a_blocked_stream_holds_up_only_its_own_requests(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        EVERY_FLAVOUR(memory_in_use_by_a_stream_is_never_handed_out),
+        EVERY_FLAVOUR(memory_stays_until_its_stream_has_passed),
         EVERY_FLAVOUR(a_blocked_stream_holds_up_only_its_own_requests),
         EVERY_FLAVOUR(no_count_is_lost_between_threads),
     };

@@ -1,3 +1,4 @@
+#include "alloc/tight/tight.h"
 #include "support.h"
 
 #define LAYERS 24
@@ -84,6 +85,62 @@ static void a_new_step_is_learned_after_the_old(void **state)
         assert_int_equal(calls_in_steps(&self, 20, scale), 0);
     }
     assert_true(overhead(&self) < 0.01);
+    close_bench(&self);
+}
+
+/* A heap's clock counts its requests in 32 bits, which a long job passes. */
+static void a_step_is_learned_while_the_clock_wraps(void **state)
+{
+    for (uint32_t left = 1; left < 400; left += 37) {
+        bench self = open_bench(&TIGHT, 80 * UL_GIB);
+        drop(&self, take(&self, 2 * UL_MIB, 0));
+        ul_as_tight(self.allocator->stream_heaps[self.streams[0]->index][true])->learner.clock -=
+            left;
+        calls_in_steps(&self, 4, 4000000);
+        assert_int_equal(calls_in_steps(&self, 6, 4000000), 0);
+        close_bench(&self);
+    }
+}
+
+/* The learner's log is shorter than the life of the first block, and than the layout's. */
+static void a_layout_may_outlast_the_log(void **state)
+{
+    bench self = open_bench(&TIGHT, 80 * UL_GIB);
+    void *weights = take(&self, UL_GIB, 0);
+    calls_in_steps(&self, 4, 4000000);
+    assert_int_equal(calls_in_steps(&self, UL_LOG_SIZE / (2 * LAYERS), 4000000), 0);
+    drop(&self, weights);
+    calls_in_steps(&self, 4, 3000000);
+    assert_int_equal(calls_in_steps(&self, 4, 3000000), 0);
+    close_bench(&self);
+}
+
+/* Adopting a layout visits every block, so among many it waits for a longer run. */
+static void a_short_step_among_many_blocks_is_learned_late(void **state)
+{
+    bench self = open_bench(&TIGHT, 80 * UL_GIB);
+    for (size_t i = 0; i < 8000; i++)
+        take(&self, 512, 0);
+    calls_in_steps(&self, 12, 4000000);
+    assert_int_equal(calls_in_steps(&self, 4, 4000000), 0);
+    close_bench(&self);
+}
+
+/* The quick search gives up after four that are barely too small. */
+static void the_last_resort_finds_the_one_block_that_fits(void **state)
+{
+    bench self = open_bench(*state, UL_GIB);
+    void *blocks[6];
+    for (size_t i = 0; i < UL_COUNT_OF(blocks); i++) {
+        blocks[i] = take(&self, i ? 2 * UL_MIB : 2 * UL_MIB + 512, 0);
+        take(&self, UL_MIB + 512, 0);
+    }
+    for (size_t i = 0; i < UL_COUNT_OF(blocks); i++)
+        drop(&self, blocks[i]);
+    OK(ul_set_memory_limit(self.allocator, ul_reserved_bytes(self.allocator)));
+    void *found = NULL;
+    while (found != blocks[0])
+        found = take(&self, 2 * UL_MIB + 512, 0);
     close_bench(&self);
 }
 
@@ -230,6 +287,10 @@ int main(void)
         cmocka_unit_test(even_a_step_of_a_few_requests_settles),
         cmocka_unit_test(a_block_that_overstays_keeps_its_place),
         cmocka_unit_test(a_new_step_is_learned_after_the_old),
+        cmocka_unit_test(a_step_is_learned_while_the_clock_wraps),
+        cmocka_unit_test(a_layout_may_outlast_the_log),
+        cmocka_unit_test(a_short_step_among_many_blocks_is_learned_late),
+        FLAVOURED(the_last_resort_finds_the_one_block_that_fits, UNPAGED),
         cmocka_unit_test(a_step_made_of_repeating_parts_is_learned_whole),
         cmocka_unit_test(a_job_that_never_repeats_grows_instead_of_moving_for_ever),
         cmocka_unit_test(the_like_layers_of_varying_batches_are_not_learned_for_ever),

@@ -124,6 +124,37 @@ static void a_free_records_no_event_in_another_librarys_capture(void **state)
     close_bench(&self);
 }
 
+static void captures_may_overlap_and_end_in_any_order(void **state)
+{
+    bench self = open_cuda(&TIGHT);
+    ul_graph *graphs[2];
+    ul_pool *pool;
+    ul_allocator *pinned;
+    void *blocks[3];
+    OK(ul_device_pinned_allocator(self.device, &pinned));
+    assert_int_equal(ul_graph_begin(pinned, self.streams[0], graphs), UL_ERR_UNSUPPORTED);
+    assert_int_equal(
+        ul_graph_begin(self.allocator, ul_stream_default(device_named("host")), graphs),
+        UL_ERR_INVALID_ARGUMENT);
+    for (size_t i = 0; i < 2; i++)
+        OK(ul_graph_begin(self.allocator, self.streams[i], &graphs[i]));
+    OK(ul_pool_create(self.allocator, &pool));
+    OK(ul_pool_alloc(pool, 512, self.streams[0], &blocks[2]));
+    for (size_t i = 0; i < 2; i++) {
+        blocks[i] = take(&self, 512, i);
+        OK(ul_graph_end(graphs[i]));
+    }
+    for (size_t i = 0; i < 3; i++)
+        assert_int_equal(
+            ul_allocator_find(self.allocator, (uintptr_t)blocks[i])->segment->heap->pool->id,
+            i + 1);
+    assert_int_equal(ul_graph_launch(graphs[0], ul_stream_default(device_named("host"))),
+                     UL_ERR_INVALID_ARGUMENT);
+    ul_graph_destroy(graphs[0]);
+    ul_graph_destroy(graphs[1]);
+    close_bench(&self);
+}
+
 static void a_capture_survives_the_allocator(void **state)
 {
     static const flavour *const KINDS[] = {&TORCH, &EXPANDABLE, &TIGHT, &UNPAGED};
@@ -218,6 +249,7 @@ int main(void)
         ON(a_capture_survives_the_allocator, cuda),
         ON(launches_of_one_graph_run_one_after_another, cuda),
         ON(a_free_records_no_event_in_another_librarys_capture, cuda),
+        ON(captures_may_overlap_and_end_in_any_order, cuda),
         ON(a_capture_that_fails_still_ends, cuda),
         ON(the_callers_context_and_device_are_put_back, cuda),
     };

@@ -19,7 +19,7 @@ static void in_child(void (*test)(void *), void *argument)
     if (!child) {
         alarm(60);
         test(argument);
-        _exit(0);
+        leave_child(0);
     }
     int status;
     waitpid(child, &status, 0);
@@ -40,6 +40,7 @@ static void use_the_host(void *inherited)
     char *block;
     (void)ul_device_synchronize(host);
     REQUIRE(ul_allocator_check(allocator) == UL_OK);
+    REQUIRE(ul_stack_push(0, &(ul_stack_frame){"child.py", "f", 1}));
     REQUIRE(ul_free(allocator, inherited, NULL) == UL_OK);
     REQUIRE(ul_alloc(allocator, 3 * UL_MIB, NULL, (void **)&block) == UL_OK);
     REQUIRE(ul_fill(host, NULL, block, 5, 3 * UL_MIB) == UL_OK);
@@ -60,6 +61,7 @@ static void *churn(void *unused)
         OK(ul_alloc(allocator, roll_size(&seed, 22), stream, &block));
         OK(ul_fill(host, stream, block, 1, 1));
         OK(ul_free(allocator, block, ul_stream_default(host)));
+        ul_stack_push(0, &(ul_stack_frame){"parent.py", "f", (int)roll(&seed, 100)});
         if (!roll(&seed, 50))
             OK(ul_empty_cache(allocator));
     }
@@ -96,6 +98,9 @@ static void find_allocator_useless(void *inherited)
     REQUIRE(ul_alloc(allocator_of("host"), 1, NULL, &block) == UL_ERR_UNSUPPORTED);
     REQUIRE(strstr(ul_last_error(), "Synchronise before a fork"));
     *(char *)inherited = 1;
+    REQUIRE(ul_host_resize(&inherited, 200) == UL_ERR_UNSUPPORTED);
+    REQUIRE(ul_host_free((char *)inherited + 1) == UL_ERR_INVALID_POINTER);
+    REQUIRE(ul_host_free(inherited) == UL_OK);
     REQUIRE(ul_free(allocator_of("host"), inherited, NULL) == UL_OK);
 }
 
@@ -107,9 +112,12 @@ static void announce(void)
         sem_post(&about_to_wait);
 }
 
-static void *empty_cache(void *allocator)
+/* Under the limit, it must wait for the memory of the stream that is held back. */
+static void *allocate_on(void *stream)
 {
-    OK(ul_empty_cache(allocator));
+    void *block;
+    OK(ul_alloc(allocator_of("host"), 4 * UL_MIB, stream, &block));
+    OK(ul_free(allocator_of("host"), block, stream));
     return NULL;
 }
 
@@ -122,20 +130,25 @@ static void a_stream_that_is_held_back_hangs_neither_process(void **state)
     sem_init(&gate, 0, 0);
     sem_init(&about_to_wait, 0, 0);
     OK(ul_empty_cache(allocator));
-    OK(ul_alloc(allocator, 100, NULL, &kept));
+    OK(ul_host_alloc(100, &kept));
     OK(ul_alloc(allocator, 4 * UL_MIB, NULL, &freed));
     OK(ul_stream_launch(device_named("host"), NULL, wait_for, &gate));
     OK(ul_free(allocator, freed, NULL));
     in_child(hear_of_lost_work, NULL);
 
+    ul_stream *other;
+    OK(ul_stream_create(device_named("host"), &other));
+    OK(ul_set_memory_limit(allocator, ul_reserved_bytes(allocator)));
     ul_set_wait_hook(announce);
-    pthread_create(&thread, NULL, empty_cache, allocator);
+    pthread_create(&thread, NULL, allocate_on, other);
     wait_for(&about_to_wait);
     in_child(find_allocator_useless, kept);
     sem_post(&gate);
     pthread_join(thread, NULL);
     ul_set_wait_hook(NULL);
-    OK(ul_free(allocator, kept, NULL));
+    OK(ul_set_memory_limit(allocator, UL_NO_LIMIT));
+    OK(ul_stream_destroy(other));
+    OK(ul_host_free(kept));
 }
 
 /* The stand-in ends the process if it is called. */
@@ -149,6 +162,7 @@ static void find_cuda_useless(void *inherited)
     REQUIRE(ul_alloc(allocator_of("cuda:1"), 1, NULL, &block) == UL_ERR_UNSUPPORTED);
     REQUIRE(ul_device_synchronize(device_named("cuda")) == UL_ERR_UNSUPPORTED);
     REQUIRE(ul_free(allocator_of("cuda"), inherited, NULL) == UL_OK);
+    REQUIRE(ul_shared_allocator_at(0, NULL, NULL) == allocator_of("host"));
     use_the_host(NULL);
 }
 

@@ -125,6 +125,32 @@ def test_the_interpreter_exits_with_work_in_flight(name):
     assert python(script, EVERYTHING) == "done\n"
 
 
+def test_forks_and_the_exit_come_while_threads_allocate():
+    script = """
+        import os, threading, ullage, ullage.numpy
+        import numpy as np
+        ullage.set_device("host")
+        ullage.numpy.install()
+        ullage.record_memory_history()
+        running = threading.Barrier(5)
+        def churn():
+            ullage.set_device("host")
+            with ullage.Stream():
+                running.wait()
+                while True:
+                    ullage.zeros(1000).record_stream(ullage.default_stream())
+                    np.ones(1000)
+        for _ in range(4):
+            threading.Thread(target=churn, daemon=True).start()
+        running.wait()
+        for _ in range(5):
+            if not os.fork():
+                with ullage.Stream():
+                    os._exit(int(np.ones(10).sum() + ullage.zeros(10).numpy().sum()))
+            print(os.waitstatus_to_exitcode(os.wait()[1]))"""
+    assert python(script, EVERYTHING) == "10\n" * 5
+
+
 def test_the_interpreter_exits_while_a_graph_waits_for_a_function():
     script = """
         import time, ullage

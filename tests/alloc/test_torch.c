@@ -1,0 +1,180 @@
+/* PyTorch's rules at their edges, and putting the allocator into a recorded state. */
+#include "alloc/torch/torch.h"
+#include "support.h"
+
+static bench open_with(const char *settings, uint64_t capacity)
+{
+    return open_bench(&(flavour){UL_POLICY_TORCH, settings}, capacity);
+}
+
+static uint64_t size_of(const bench *self, const void *block)
+{
+    return ul_allocator_find(self->allocator, (uintptr_t)block)->size;
+}
+
+static uint64_t reserved_mib(const bench *self)
+{
+    return ul_reserved_bytes(self->allocator) / UL_MIB;
+}
+
+static void a_segment_is_shared_below_ten_mebibytes(void **state)
+{
+    static const uint64_t CASES[][2] = {{UL_MIB, 2},
+                                        {UL_MIB + 1, 20},
+                                        {10 * UL_MIB - 512, 20},
+                                        {10 * UL_MIB, 10},
+                                        {11 * UL_MIB, 12}};
+    for (size_t i = 0; i < UL_COUNT_OF(CASES); i++) {
+        bench self = open_with("", UL_GIB);
+        take(&self, CASES[i][0], 0);
+        assert_int_equal(reserved_mib(&self), CASES[i][1]);
+        close_bench(&self);
+    }
+}
+
+static void a_large_block_keeps_a_remainder_of_one_mebibyte(void **state)
+{
+    bench self = open_with("", UL_GIB);
+    assert_int_equal(size_of(&self, take(&self, 11 * UL_MIB, 0)), 12 * UL_MIB);
+    assert_int_equal(size_of(&self, take(&self, 11 * UL_MIB - 512, 0)), 11 * UL_MIB - 512);
+    close_bench(&self);
+}
+
+static void oversize_begins_at_the_setting(void **state)
+{
+    bench self = open_with("max_split_size_mb:32", UL_GIB);
+    take(&self, 30 * UL_MIB, 0);
+    void *block = take(&self, 32 * UL_MIB, 0);
+    assert_int_equal(stats_of(&self).oversize_allocations.current, 1);
+    assert_int_equal(stats_of(&self).oversize_segments.current, 1);
+    OK(ul_allocator_configure(self.allocator, ""));
+    drop(&self, block);
+    OK(ul_empty_cache(self.allocator));
+    assert_int_equal(stats_of(&self).oversize_allocations.current, 0);
+    assert_int_equal(stats_of(&self).oversize_segments.current, 1);
+    close_bench(&self);
+}
+
+static void an_oversize_block_that_was_split_is_not_released(void **state)
+{
+    for (uint64_t wanted = 24; wanted <= 100; wanted += 76) {
+        bench self = open_with("", 100 * UL_MIB);
+        drop(&self, take(&self, 90 * UL_MIB, 0));
+        take(&self, 2 * UL_MIB, 0);
+        OK(ul_allocator_configure(self.allocator, "max_split_size_mb:32"));
+        assert_true(is_refused(&self, wanted * UL_MIB));
+        assert_int_equal(reserved_mib(&self), 90);
+        close_bench(&self);
+    }
+}
+
+static void oversize_blocks_are_released_until_there_is_room(void **state)
+{
+    bench self = open_with("max_split_size_mb:32", 160 * UL_MIB);
+    void *blocks[] = {take(&self, 34 * UL_MIB, 0), take(&self, 40 * UL_MIB, 0),
+                      take(&self, 44 * UL_MIB, 0)};
+    for (size_t i = 0; i < UL_COUNT_OF(blocks); i++)
+        drop(&self, blocks[i]);
+    take(&self, 80 * UL_MIB, 0);
+    assert_int_equal(reserved_mib(&self), 34 + 80);
+    assert_int_equal(stats_of(&self).num_alloc_retries, 0);
+    ul_virtual_set_foreign(self.device, 46 * UL_MIB);
+    drop(&self, take(&self, 34 * UL_MIB, 0));
+    ul_virtual_set_foreign(self.device, 80 * UL_MIB);
+    assert_true(is_refused(&self, 4 * UL_MIB));
+    assert_int_equal(reserved_mib(&self), 80);
+    ul_virtual_set_foreign(self.device, 0);
+    close_bench(&self);
+}
+
+static void garbage_collection_spares_private_pools(void **state)
+{
+    bench self = open_with("garbage_collection_threshold:0.1", UL_GIB);
+    ul_pool *pool;
+    void *block;
+    OK(ul_set_memory_limit(self.allocator, 200 * UL_MIB));
+    OK(ul_pool_create(self.allocator, &pool));
+    OK(ul_pool_alloc(pool, 40 * UL_MIB, self.streams[0], &block));
+    drop(&self, block);
+    drop(&self, take(&self, 30 * UL_MIB, 0));
+    take(&self, 50 * UL_MIB, 0);
+    assert_int_equal(reserved_mib(&self), 40 + 50);
+    close_bench(&self);
+}
+
+static void segments_of_both_kinds_serve_after_the_setting_changes(void **state)
+{
+    bench self = open_with("expandable_segments:True", UL_GIB);
+    void *mapped = take(&self, 4 * UL_MIB, 0);
+    drop(&self, mapped);
+    OK(ul_allocator_configure(self.allocator, "expandable_segments:False,"
+                                              "garbage_collection_threshold:0.01"));
+    OK(ul_set_memory_fraction(self.allocator, 0.5));
+    assert_ptr_not_equal(take(&self, 4 * UL_MIB, 0), mapped);
+    assert_int_equal(reserved_mib(&self), 40);
+    close_bench(&self);
+}
+
+/* ---- Restoring ---- */
+
+static ul_status restore(const bench *self, ul_segment_view segment, uint64_t offset,
+                         uint64_t first_size, uint64_t *address)
+{
+    ul_block_view blocks[] = {{0, first_size, 100, UL_BLOCK_ALLOCATED},
+                              {first_size, segment.size - first_size, 200, UL_BLOCK_ALLOCATED}};
+    segment.large = true;
+    segment.block_count = 2;
+    return ul_torch_restore(self->allocator, NULL, self->streams[0], &segment, blocks, offset,
+                            address);
+}
+
+static void a_recorded_segment_is_made_again_or_refused(void **state)
+{
+    const uint64_t page = UL_TORCH_LARGE_SEGMENT;
+    bench self = open_with("", 200 * UL_MIB);
+    ul_segment_view run = {.size = page, .expandable = true}, whole = {.size = 4 * UL_MIB};
+    uint64_t first, second;
+    OK(restore(&self, run, page, 1024, &first));
+    OK(restore(&self, run, 3 * page, 1024, &second));
+    assert_int_equal(second - first, 2 * page);
+    assert_int_equal(stats_of(&self).requested_bytes.all.current, 600);
+
+    const uint64_t offsets[] = {0, 4 * page + 512, 100 * page};
+    for (size_t i = 0; i < UL_COUNT_OF(offsets); i++)
+        assert_int_equal(restore(&self, run, offsets[i], 1024, &second), UL_ERR_FORMAT);
+    run.size += 512;
+    assert_int_equal(restore(&self, run, 5 * page, 1024, &second), UL_ERR_FORMAT);
+    assert_int_equal(restore(&self, whole, 0, 1000, &second), UL_ERR_FORMAT);
+    assert_int_equal(restore(&self, whole, 0, 0, &second), UL_ERR_FORMAT);
+    OK(ul_set_memory_limit(self.allocator, 2 * page));
+    assert_int_equal(restore(&self, whole, 0, 1024, &second), UL_ERR_NO_DEVICE_MEMORY);
+    close_bench(&self);
+}
+
+static void only_an_idle_segment_is_released_by_its_address(void **state)
+{
+    bench self = open_with("", UL_GIB);
+    void *idle = take(&self, 30 * UL_MIB, 0), *live = take(&self, 40 * UL_MIB, 0);
+    drop(&self, idle);
+    OK(ul_torch_release_at(self.allocator, (uintptr_t)live));
+    assert_int_equal(reserved_mib(&self), 70);
+    OK(ul_torch_release_at(self.allocator, (uintptr_t)idle));
+    assert_int_equal(reserved_mib(&self), 40);
+    close_bench(&self);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_segment_is_shared_below_ten_mebibytes),
+        cmocka_unit_test(a_large_block_keeps_a_remainder_of_one_mebibyte),
+        cmocka_unit_test(oversize_begins_at_the_setting),
+        cmocka_unit_test(an_oversize_block_that_was_split_is_not_released),
+        cmocka_unit_test(oversize_blocks_are_released_until_there_is_room),
+        cmocka_unit_test(garbage_collection_spares_private_pools),
+        cmocka_unit_test(segments_of_both_kinds_serve_after_the_setting_changes),
+        cmocka_unit_test(a_recorded_segment_is_made_again_or_refused),
+        cmocka_unit_test(only_an_idle_segment_is_released_by_its_address),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
