@@ -19,6 +19,8 @@ from drivers import environment
 from helpers import python
 from offloading import chain, offload, pinned_bytes, stream_mistakes, without
 from ullage import _core
+from ullage._offload import internals
+from ullage._offload.stored import Stored
 
 SIZE = 4 * 64 * 64
 
@@ -215,8 +217,9 @@ def test_parameters_their_views_and_their_autocast_copies_stay():
     loss.backward()
 
 
-def test_a_parameter_can_be_sharded_and_gathered_again_between_the_passes():
-    x, weight = leaf(), nn.Parameter(torch.ones(64, 64))
+@pytest.mark.parametrize("make", [nn.Parameter, torch.Tensor.requires_grad_])
+def test_a_weight_can_be_sharded_and_gathered_again_between_the_passes(make):
+    x, weight = leaf(), make(torch.ones(64, 64))
     with offload():
         loss = (x * weight).sum()
     gathered = StorageWeakRef(weight.untyped_storage())
@@ -224,6 +227,56 @@ def test_a_parameter_can_be_sharded_and_gathered_again_between_the_passes():
     assert gathered.expired()
     weight.data = torch.full((64, 64), 2.0)
     assert torch.equal(torch.autograd.grad(loss, x)[0], weight)
+
+
+def test_a_storage_that_the_program_frees_and_fills_again_stays():
+    x = leaf()
+
+    def forward():
+        y = x * 2
+        storage, y = y.untyped_storage(), y.sin()
+        values = storage.clone()
+        storage.resize_(0)
+        loss = chain(y, 3)
+        storage.resize_(SIZE).copy_(values)
+        return loss
+
+    assert_same_gradients(forward, [x])
+
+
+def test_a_backward_pass_in_inference_mode():
+    x = leaf()
+    with offload(lag=0):
+        loss = chain(x, 4)
+    with torch.inference_mode():
+        (gradient,) = torch.autograd.grad(loss, x)
+    assert moved() and torch.equal(gradient, *torch.autograd.grad(chain(x, 4), x))
+
+
+def test_a_pytorch_that_differs_inside_is_refused(monkeypatch):
+    internals.check.cache_clear()
+    monkeypatch.setattr(torch._C, "_storage_Use_Count", lambda _: 2)
+    with pytest.raises(RuntimeError, match=r"cannot offload with PyTorch 2.*storage is in use"):
+        offload()
+    monkeypatch.delattr(torch._C, "_set_neg")
+    with pytest.raises(RuntimeError, match=r"it has no torch\._C\._set_neg"):
+        offload()
+
+
+def test_no_pass_prefetches_a_storage_that_is_being_destroyed(monkeypatch):
+    """Another thread may run at any point of a __del__()."""
+    x, gradients, forget_copy = leaf(), [], Stored.forget_copy
+    with offload(lag=0, prefetch=100):
+        dropped, loss = chain(x, 2), chain(x, 3)
+
+    def interrupted(stored):
+        monkeypatch.undo()
+        forget_copy(stored)
+        gradients.extend(torch.autograd.grad(loss, x))
+
+    monkeypatch.setattr(Stored, "forget_copy", interrupted)
+    del dropped
+    assert torch.equal(*gradients, *torch.autograd.grad(chain(x, 3), x))
 
 
 def test_threads_share_a_device():

@@ -12,8 +12,9 @@ import torch
 
 from ullage import _sizes
 from ullage._compiled_stats import MemoryStats, log_line
+from ullage._offload import internals
 from ullage._offload.mover import MOST_LOOKED_AT, is_captured, mover_of, movers
-from ullage._offload.saved import Counted, Kept, Movable, is_parameter, is_plain
+from ullage._offload.saved import Counted, Kept, Movable, is_graph_leaf, is_parameter, is_plain
 from ullage._offload.stored import Level
 
 _LOGGER = logging.getLogger("ullage.torch")
@@ -31,6 +32,7 @@ def _unpack(saved: Kept | Movable) -> torch.Tensor:
 
 class Offload(contextlib.ContextDecorator):
     def __init__(self, min_size: int | str, lag: int, prefetch: int, log: bool) -> None:
+        internals.check()
         self._min_size = max(_sizes.in_bytes("min_size", min_size), 1)
         self._lag, self._prefetch = _checked("lag", lag), _checked("prefetch", prefetch)
         self._log = log
@@ -79,13 +81,14 @@ class Offload(contextlib.ContextDecorator):
         if (
             storage.nbytes() < self._min_size
             or not storage.resizable()
+            or is_graph_leaf(tensor)
             or is_captured(tensor.device)
         ):
             return Kept(tensor, self._count(storage, self._on_device))
         mover = mover_of(tensor.device)
         with mover.lock:
-            stored = mover.find(storage, self._on_device, self._on_host)
-            return Movable(tensor, stored, mover, self._prefetch)
+            entry = mover.find(storage, self._on_device, self._on_host)
+            return Movable(tensor, entry, mover, self._prefetch)
 
     def _count(self, storage: Any, level: Level) -> Counted:
         counted = self._kept.get(storage._cdata) or Counted(level, storage.nbytes())

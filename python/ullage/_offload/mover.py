@@ -22,6 +22,7 @@ import torch
 
 from ullage import _core
 from ullage._devices import resolve
+from ullage._offload.internals import is_held
 from ullage._offload.stored import Level, Stored, current_stream
 from ullage._streams import Stream
 
@@ -37,48 +38,57 @@ def is_captured(place: torch.device) -> bool:
     return bool(place.type == "cuda" and torch.cuda.is_current_stream_capturing())
 
 
+class Entry:
+    """A mover refers to this, and never weakly to the Stored: a weak reference still leads to an
+    object while its __del__() runs, so another thread could start a copy of what is being freed."""
+
+    def __init__(self, stored: Stored) -> None:
+        self.stored = stored
+        self.first_node = -1  # The earliest that has saved it, and so the last to need it.
+
+
 class Mover:
-    """The caller holds `lock`. Only autograd keeps a Stored alive: all references here are weak."""
+    """The caller holds `lock`. Only autograd keeps an Entry alive: all references here are weak."""
 
     def __init__(self, place: torch.device) -> None:
         self.place, self.lock = place, threading.RLock()
         self.side = Stream(resolve(place))
-        self._by_address: WeakValueDictionary[int, Stored] = WeakValueDictionary()
-        self._waiting: deque[ref[Stored]] = deque()  # For their last tensor to go.
-        self._leaving: deque[ref[Stored]] = deque()  # Sent, but still on the device.
-        self._back: WeakKeyDictionary[Stored, None] = WeakKeyDictionary()  # Likewise, for a pass.
-        self._unused: WeakSet[Stored] = WeakSet()  # Those of them that are only prefetched.
-        self._saves: list[tuple[int, ref[Stored]]] = []  # By node, in the forward pass's order.
+        self._by_address: WeakValueDictionary[int, Entry] = WeakValueDictionary()
+        self._waiting: deque[ref[Entry]] = deque()  # For their last tensor to go.
+        self._leaving: deque[ref[Entry]] = deque()  # Sent, but still on the device.
+        self._back: WeakKeyDictionary[Entry, None] = WeakKeyDictionary()  # Likewise, for a pass.
+        self._unused: WeakSet[Entry] = WeakSet()  # Those of them that are only prefetched.
+        self._saves: list[tuple[int, ref[Entry]]] = []  # By node, in the forward pass's order.
         self._prune_at = MOST_LOOKED_AT
         self._node, self._sequence, self._pass = 0, -1, -1
 
     # ---- The forward pass ----
 
-    def find(self, storage: Any, on_device: Level, on_host: Level) -> Stored:
-        stored = self._by_address.get(storage._cdata)
-        if stored is None or stored.storage is not storage:
-            stored = Stored(storage, self.side, on_device, on_host)
-            self._by_address[storage._cdata] = stored
-        return stored
+    def find(self, storage: Any, on_device: Level, on_host: Level) -> Entry:
+        entry = self._by_address.get(storage._cdata)
+        if entry is None or entry.stored.storage is not storage:
+            entry = Entry(Stored(storage, self.side, on_device, on_host))
+            self._by_address[storage._cdata] = entry
+        return entry
 
-    def add(self, stored: Stored) -> int:
+    def add(self, entry: Entry) -> int:
         """Notes a save of a storage that may move. Returns a number for the node that saves it."""
         sequence = torch.autograd._get_sequence_nr()
         self._node += sequence != self._sequence
         self._sequence = sequence
-        if stored.first_node < 0:
-            stored.first_node = self._node
-            self._waiting.append(ref(stored))
-        elif stored.pinned:  # A backward pass saves it again, and may have changed it.
-            stored.forget_copy()
-            self._back.pop(stored, None)
-            self._stop_leaving(stored)
-            self._waiting.append(ref(stored))
-        stored.streams.add(current_stream(self.place))
+        if entry.first_node < 0:
+            entry.first_node = self._node
+            self._waiting.append(ref(entry))
+        elif entry.stored.pinned:  # A backward pass saves it again, and may have changed it.
+            entry.stored.forget_copy()
+            self._back.pop(entry, None)
+            self._stop_leaving(entry)
+            self._waiting.append(ref(entry))
+        entry.stored.streams.add(current_stream(self.place))
         if len(self._saves) >= self._prune_at:
             self._saves = [each for each in self._saves if each[1]()]
             self._prune_at = 2 * len(self._saves) + MOST_LOOKED_AT
-        self._saves.append((self._node, ref(stored)))
+        self._saves.append((self._node, ref(entry)))
         return self._node
 
     def send_idle(self, lag: int, most: int | None = MOST_LOOKED_AT) -> None:
@@ -86,73 +96,73 @@ class Mover:
         if not self._waiting or is_in_backward() or is_captured(self.place):
             return
         for _ in range(min(len(self._waiting), most or len(self._waiting))):
-            stored = self._waiting.popleft()()
-            if stored and stored.is_held():
-                self._waiting.append(ref(stored))
-            elif stored:
-                self._send(stored, lag)
+            entry = self._waiting.popleft()()
+            if entry and is_held(entry.stored):
+                self._waiting.append(ref(entry))
+            elif entry:
+                self._send(entry, lag)
 
-    def _send(self, stored: Stored, lag: int) -> None:
+    def _send(self, entry: Entry, lag: int) -> None:
         try:
-            stored.send()
+            entry.stored.send()
         except _core.OutOfMemoryError:
             message = "there is no more pinned memory, so some activations stay on the device"
             warnings.warn(message, RuntimeWarning, stacklevel=1)
             return
-        self._leaving.append(ref(stored))
+        self._leaving.append(ref(entry))
         while len(self._leaving) > lag:
             if oldest := self._leaving.popleft()():
-                oldest.release()
+                oldest.stored.release()
 
-    def _stop_leaving(self, stored: Stored) -> bool:
-        is_leaving = ref(stored) in self._leaving
+    def _stop_leaving(self, entry: Entry) -> bool:
+        is_leaving = ref(entry) in self._leaving
         if is_leaving:
-            self._leaving.remove(ref(stored))
+            self._leaving.remove(ref(entry))
         return is_leaving
 
     # ---- The backward pass ----
 
-    def take(self, stored: Stored) -> Any:
+    def take(self, entry: Entry) -> Any:
         """Its storage on the device, which may still be on its way."""
-        if stored.storage is None:
+        if entry.stored.storage is None:
             if is_captured(self.place):
                 raise RuntimeError("a CUDA graph cannot capture the use of an offloaded activation")
-            self._fetch(stored)
-        elif self._stop_leaving(stored):
-            self._back[stored] = None
-        self._unused.discard(stored)
-        return stored.storage
+            self._fetch(entry)
+        elif self._stop_leaving(entry):
+            self._back[entry] = None
+        self._unused.discard(entry)
+        return entry.stored.storage
 
-    def _fetch(self, stored: Stored) -> None:
-        stored.fetch()
-        self._by_address[stored.storage._cdata] = stored
-        self._back[stored] = None
+    def _fetch(self, entry: Entry) -> None:
+        entry.stored.fetch()
+        self._by_address[entry.stored.storage._cdata] = entry
+        self._back[entry] = None
 
     def release_after(self, node: int = -1) -> None:
         """Of what has come back, gives up what only later nodes need. Autograd frees it first,
         unless the graph is retained or the pass leaves out a branch."""
         with self.lock:
-            for stored in [each for each in self._back if each.first_node > node]:
-                del self._back[stored]
-                self._unused.discard(stored)
-                stored.release()
+            for entry in [each for each in self._back if each.first_node > node]:
+                del self._back[entry]
+                self._unused.discard(entry)
+                entry.stored.release()
 
     def prefetch(self, node: int, depth: int) -> None:
         if self._pass != torch._C._current_graph_task_id():
             self._pass = torch._C._current_graph_task_id()
             torch.autograd.Variable._execution_engine.queue_callback(self.release_after)
         with contextlib.suppress(torch.OutOfMemoryError):  # There may be room when it is needed.
-            for stored in self._saved_up_to(node):
+            for entry in self._saved_up_to(node):
                 if len(self._unused) >= depth:
                     break
-                if stored.storage is None and not is_captured(self.place):
-                    self._fetch(stored)
-                    self._unused.add(stored)
+                if entry.stored.storage is None and not is_captured(self.place):
+                    self._fetch(entry)
+                    self._unused.add(entry)
 
-    def _saved_up_to(self, node: int) -> Iterator[Stored]:
+    def _saved_up_to(self, node: int) -> Iterator[Entry]:
         end = bisect.bisect(self._saves, node, key=lambda each: each[0])
         recent = self._saves[max(end - MOST_LOOKED_AT, 0) : end]
-        return filter(None, (stored() for _, stored in reversed(recent)))
+        return filter(None, (entry() for _, entry in reversed(recent)))
 
 
 movers: dict[torch.device, Mover] = {}

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from ullage._offload.mover import Mover, is_in_backward
-from ullage._offload.stored import Level, Stored
+from ullage._offload.mover import Entry, Mover, is_in_backward
+from ullage._offload.stored import Level
 
 # What autocast may put between a parameter and an operator.
 _CASTS = {f"{name}Backward0" for name in ("ToCopy", "T", "Transpose", "Permute", "View")}
@@ -37,6 +37,11 @@ def is_parameter(tensor: torch.Tensor) -> bool:
     return isinstance(getattr(node, "variable", base), torch.nn.Parameter)
 
 
+def is_graph_leaf(tensor: torch.Tensor) -> bool:
+    """The graph itself holds such a tensor, to give it its gradient."""
+    return bool(tensor.requires_grad and tensor.is_leaf)
+
+
 def _check_version(tensor: torch.Tensor, expected: int, shape: Any) -> None:
     if tensor._version != expected:
         raise RuntimeError(
@@ -62,8 +67,9 @@ class Kept:
     """One that stays where it is."""
 
     def __init__(self, tensor: torch.Tensor, counted: Counted | None = None) -> None:
-        # An output would hold its own node. A parameter's `data` may be swapped, as ZeRO does.
-        self._tensor = tensor if isinstance(tensor, torch.nn.Parameter) else tensor.detach()
+        # An output would hold its own node. A weight's `data` may be swapped, as ZeRO does.
+        is_weight = isinstance(tensor, torch.nn.Parameter) or is_graph_leaf(tensor)
+        self._tensor = tensor if is_weight else tensor.detach()
         self._version, self._counted = tensor._version, counted
 
     def unpack(self) -> torch.Tensor:
@@ -73,17 +79,17 @@ class Kept:
 
 
 class Movable:
-    def __init__(self, tensor: torch.Tensor, stored: Stored, mover: Mover, prefetch: int) -> None:
-        self._stored, self._mover, self._prefetch = stored, mover, prefetch
+    def __init__(self, tensor: torch.Tensor, entry: Entry, mover: Mover, prefetch: int) -> None:
+        self._entry, self._mover, self._prefetch = entry, mover, prefetch
         self._layout = tensor.storage_offset(), tensor.shape, tensor.stride()
         self._is_conj, self._is_neg = tensor.is_conj(), tensor.is_neg()
         # It shares the tensor's count of changes, but not its memory.
         self._shell, self._version = tensor.detach(), tensor._version
         self._shell.data = self._nothing()
-        self._node, self._is_from_backward = mover.add(stored), is_in_backward()
+        self._node, self._is_from_backward = mover.add(entry), is_in_backward()
 
     def _nothing(self) -> torch.Tensor:
-        return torch.empty(0, dtype=self._shell.dtype, device=self._stored.place)
+        return torch.empty(0, dtype=self._shell.dtype, device=self._mover.place)
 
     def _in(self, storage: Any) -> torch.Tensor:
         view = self._nothing().set_(storage, *self._layout)
@@ -94,14 +100,17 @@ class Movable:
         return tensor
 
     def unpack(self) -> torch.Tensor:
-        mover, stored = self._mover, self._stored
+        if torch.is_inference_mode_enabled():  # Its tensors cannot count changes.
+            with torch.inference_mode(False):
+                return self.unpack()
+        mover, stored = self._mover, self._entry.stored
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), mover.lock:
             _check_version(self._shell, self._version, self._layout[1])
             # A checkpoint's recomputed tensors say nothing of how far the outer pass has come.
             leads = is_in_backward() and bool(stored.pinned or not self._is_from_backward)
             if leads:
                 mover.release_after(self._node)
-            tensor = self._in(mover.take(stored))
+            tensor = self._in(mover.take(self._entry))
             if leads:
                 mover.prefetch(self._node, self._prefetch)
             stored.prepare(tensor)

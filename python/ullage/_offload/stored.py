@@ -36,16 +36,11 @@ class Stored:
         self.place, self.size = storage.device, storage.nbytes()
         self.pinned: _core.Handle | None = None
         self.streams: set[Any] = set()  # PyTorch's, on which it was saved.
-        self.first_node = -1  # The earliest that has saved it, and so the last to need it.
         self._side, self._on_device, self._on_host = side, on_device, on_host
         self._copied: Event | None = None  # Follows the last copy that uses `storage`.
         self._is_fetched = False
         self._home: Any = None  # The stream for which a fetched storage was allocated.
         on_device.add(self.size)
-
-    def is_held(self) -> bool:
-        """Whether a tensor uses the storage, and so may change it, and keeps its memory anyway."""
-        return bool(torch._C._storage_Use_Count(self.storage._cdata) > 1)
 
     def send(self) -> None:
         """Queues the copy to the host."""
