@@ -68,8 +68,10 @@ test-gpu:
 
 coverage:
 	@find $(BUILD)/coverage -name '*.gcda' -delete 2>/dev/null || true
+	@rm -f $(BUILD)/coverage/python.data
 	@$(MAKE) test BUILD=$(BUILD)/coverage CMAKE_FLAGS="$(CMAKE_FLAGS) -DULLAGE_COVERAGE=ON" \
-		PYTEST="-m coverage run --data-file=$(BUILD)/coverage/python.data -m pytest"
+		PYTEST="-m coverage run --append --rcfile='$(CURDIR)/pyproject.toml' \
+		--source='$(CURDIR)/python' --data-file='$(abspath $(BUILD))/coverage/python.data' -m pytest"
 	@$(call with,python) "$$python" -m gcovr $(BUILD)/coverage --filter src/ --filter python/ \
 		--print-summary --fail-under-line 90 --output $(BUILD)/coverage/c.txt && \
 		"$$python" -m coverage report --data-file=$(BUILD)/coverage/python.data --fail-under 90

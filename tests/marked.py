@@ -1,5 +1,7 @@
 """Running a user's tests, which have ullage's marker, in a pytest of their own."""
 
+import os
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -7,16 +9,20 @@ from xml.etree import ElementTree
 
 from drivers import environment
 
+# What `make coverage` puts before pytest.
+COVERAGE = shlex.split(os.environ.get("PYTEST", "").partition("-m pytest")[0])
 
-def outcomes(folder, source, *options, standins=(), under=()):
+
+def outcomes(folder, source, *options, standins=(), under=(), statuses=(0, 1)):
     """By test: "passed", or "failure", "error" or "skipped" and its text. "" has the output."""
     (folder / "test_user.py").write_text(textwrap.dedent(source))
-    command = [*under, sys.executable, "-m", "pytest", "-p", "pytest_ullage", "--strict-markers"]
-    command += ["-p", "no:cacheprovider", "--junitxml", "results.xml", *options]
+    command = [*under, sys.executable, *COVERAGE, "-m", "pytest", "-p", "pytest_ullage"]
+    command += ["--strict-markers", "-p", "no:cacheprovider", "--junitxml", "results.xml", *options]
     env = environment(*standins, backends="cuda" if under else "", PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
     done = subprocess.run(command, cwd=folder, env=env, text=True, capture_output=True, timeout=300)
-    assert under or (done.returncode in (0, 1) and not done.stderr), done.stdout + done.stderr
+    assert under or (done.returncode in statuses and not done.stderr), done.stdout + done.stderr
     found = {"": done.stdout}
     for case in ElementTree.parse(folder / "results.xml").iter("testcase"):
-        found[case.get("name")] = "".join(f"{it.tag}: {it.text}" for it in case) or "passed"
+        parts = [f"{it.tag}: {it.text}" for it in case if it.tag != "properties"]
+        found[case.get("name")] = "".join(parts) or "passed"
     return found
