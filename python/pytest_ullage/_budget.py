@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from ullage import _devices, _sizes
+from ullage import DeviceError, _devices, _sizes
 
 USAGE = "write @pytest.mark.ullage(peak='2GiB'), (leak=0) or both, and perhaps device='cuda'"
 
@@ -15,6 +15,7 @@ class Budget(NamedTuple):
     peak: int | None
     leak: int | None
     devices: list[_devices.Device] | None  # None stands for all.
+    absent: list[str]  # Why the device is not there. A test may yet skip for that reason.
 
 
 def _named(device: Any) -> list[_devices.Device]:
@@ -37,4 +38,8 @@ def budget_of(item: pytest.Item) -> Budget:
         None if given.get(name) is None else _sizes.in_bytes(name, given[name])
         for name in ("peak", "leak")
     )
-    return Budget(peak, leak, None if given.get("device") is None else _named(given["device"]))
+    try:
+        devices = None if given.get("device") is None else _named(given["device"])
+    except DeviceError as error:
+        return Budget(peak, leak, [], [f"ullage: {error}"])
+    return Budget(peak, leak, devices, [])

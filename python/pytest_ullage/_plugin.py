@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import warnings
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from typing import Any, cast
 
 import pytest
@@ -16,7 +16,7 @@ from pytest_ullage._budget import budget_of
 from pytest_ullage._watch import Watch
 
 Reports = list[pytest.TestReport]
-SECOND_RUN = "The test's first run passed but left memory behind, so it was run again, and failed."
+SECOND_RUN = "So it was run again, to tell a leak from a cache"
 
 
 def _fail(problems: list[str]) -> None:
@@ -27,9 +27,24 @@ def _fail(problems: list[str]) -> None:
 def _report(item: pytest.Item, action: Any, like: pytest.TestReport) -> pytest.TestReport:
     """One for the phase of `like`. It is made as pytest's are, so that xfail applies."""
     cast(Any, item).funcargs = {}  # Others' hooks may look there.
-    call = pytest.CallInfo.from_call(action, like.when)
+    call = pytest.CallInfo.from_call(action, like.when, (pytest.exit.Exception, KeyboardInterrupt))
     call.start, call.duration = like.start, like.duration + call.duration
     return cast(pytest.TestReport, item.ihook.pytest_runtest_makereport(item=item, call=call))
+
+
+def _cause(report: pytest.TestReport) -> str:
+    """A skip has a file, a line and a reason."""
+    return report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
+
+
+@contextlib.contextmanager
+def _fresh_instance(item: pytest.Item) -> Iterator[None]:
+    """pytest keeps a method's `self` for the whole session, with all that the test set on it."""
+    attributes = getattr(getattr(item, "instance", None), "__dict__", {})
+    before = dict(attributes)
+    yield
+    attributes.clear()
+    attributes.update(before)
 
 
 class Plugin:
@@ -87,6 +102,7 @@ class Plugin:
             return (yield)
         self._watch.begin_call()
         yield
+        _fail(self._watch.budget.absent)
         if self._watch.budget.leak is not None and not self._looks_for_leaks:
             _fail(["ullage: cannot look for a leak, because another plug-in runs this test"])
         _fail([*self._hooks.blind_spots(self._watch.budget.devices), *self._watch.peaks_over()])
@@ -110,9 +126,7 @@ class Plugin:
         except ValueError:
             return None  # The set-up reports it.
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        reports, leaks = self._run(item, is_second=False)
-        if leaks:
-            reports, leaks = self._run(item, is_second=True)
+        reports, leaks = self._find_leaks(item)
         if leaks:
             reports[1] = _report(item, lambda: _fail(leaks), reports[1])
         self._stop()
@@ -122,17 +136,29 @@ class Plugin:
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
 
+    def _find_leaks(self, item: pytest.Item) -> tuple[Reports, list[str]]:
+        properties = len(item.user_properties)
+        first, left = self._run(item, is_second=False)
+        if not left:
+            return first, []
+        del item.user_properties[properties:], item._report_sections[:]
+        second, leaks = self._run(item, is_second=True)
+        if self._has_passed:
+            second[1].sections.append(("ullage", "\n".join([*left, f"{SECOND_RUN}."])))
+            return second, leaks
+        causes = [_cause(each) for each in second if each.longrepr]
+        return first, [*left, f"{SECOND_RUN}, but that run did not pass:", *causes]
+
     def _run(self, item: pytest.Item, is_second: bool) -> tuple[Reports, list[str]]:
         """Its own fixtures are torn down, and those of wider scope stay."""
         self._looks_for_leaks = self._has_passed = True
         try:
-            reports = runtestprotocol(item, log=False, nextitem=cast(Any, item.parent))
+            with _fresh_instance(item):
+                reports = runtestprotocol(item, log=False, nextitem=cast(Any, item.parent))
         finally:
             self._looks_for_leaks = False
         if self._has_passed and self._watch and len(reports) == 3:
             return reports, list(self._watch.leaks(net=is_second))
-        for report in reports if is_second else ():
-            report.sections.append(("ullage", SECOND_RUN))
         return reports, []
 
     @staticmethod

@@ -102,7 +102,7 @@ class Watch:
         self._before |= {key: 0 for key in self._blocks() if key not in earlier}
 
     def leaks(self, net: bool) -> Iterator[str]:
-        """With `net`, the older blocks that the test has freed are set against its own."""
+        """With `net`, for a second run, older blocks that it freed are set against its own."""
         assert self.budget.leak is not None
         _collect_garbage()
         now = self._blocks()
@@ -112,7 +112,7 @@ class Watch:
             left = sum(size for size, _ in new) - gone * net
             if left > self.budget.leak:
                 size, excess = _core.size_text(left), _excess(left, self.budget.leak)
-                yield (
-                    f"ullage: the test leaks {size} on {device}{excess}. "
-                    f"It was run again, and left{_lines.table(new, self._root)}"
-                )
+                verdict = "leaks" if net else "left"
+                again = ". It was run again, and left" * net
+                lines = _lines.table(new, self._root)
+                yield f"ullage: the test {verdict} {size} on {device}{excess}{again}{lines}"

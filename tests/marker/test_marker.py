@@ -12,6 +12,7 @@ PASSES = [
     "test_fixtures_and_cycles",
     "test_cache",
     "test_own_budget_and_attribute",
+    "test_second_run_starts_afresh",
     "test_named_device[host]",
     "test_unseen_framework",
     "test_runs",
@@ -24,6 +25,8 @@ OTHERS = {
     "test_leak": ("failure", "leaks 2.00 MiB on host"),
     "test_allowance[3]": ("failure", "leaks 3.00 MiB on host"),
     "test_cannot_repeat": ("failure", "assert 2 == 1"),
+    "test_skips_its_second_run": ("failure", "pass:\nSkipped: done before"),
+    "test_skips_without_its_device": ("skipped", "no TPU"),
     "test_known_leak": ("skipped", ""),
     "test_skipped": ("skipped", "unconditional"),
     "test_inherited_leak": ("failure", "leaks 2.00 MiB"),
@@ -36,7 +39,7 @@ OTHERS = {
     "test_bad[unknown]": ("error", "no argument 'peek'"),
     "test_bad[size]": ("error", "peak: 'much' is not a size"),
     "test_bad[truth]": ("error", "leak: 'False' is not a size"),
-    "test_bad[device]": ("error", "there is no device 'tpu'"),
+    "test_bad[device]": ("failure", "there is no device 'tpu'"),
     "test_late_marker": ("failure", "too late"),
     "test_last": ("error", "in the module's teardown"),
 }
@@ -44,7 +47,7 @@ OTHERS = {
 
 @pytest.fixture(scope="module")
 def found(tmp_path_factory):
-    return outcomes(tmp_path_factory.mktemp("user"), SOURCE, standins=["cuda"])
+    return outcomes(tmp_path_factory.mktemp("user"), SOURCE, "-rP", standins=["cuda"])
 
 
 def line_of(text):
@@ -70,8 +73,24 @@ def test_a_failure_names_the_users_lines(found):
 
 
 def test_a_second_run_that_fails_and_an_unseen_framework_are_explained(found):
-    assert found[""].count("so it was run again") == 1
+    assert found["test_cannot_repeat"].startswith("failure: ullage: the test left 1.00 MiB on host")
+    assert found[""].count("to tell a leak from a cache.") == 2  # Those that passed.
+    assert "but that run did not pass" in found["test_cannot_repeat"]
     assert found[""].count("jax is imported, but the marker cannot see its memory") == 1
+
+
+def test_ctrl_c_in_a_wider_fixtures_teardown_ends_the_session(tmp_path):
+    source = """
+        import pytest
+        @pytest.fixture(scope="class")
+        def slow():
+            yield
+            raise KeyboardInterrupt
+        class TestFirst:
+            @pytest.mark.ullage(leak=0)
+            def test_first(self, slow): pass
+        def test_next(): pass"""
+    assert "test_next" not in outcomes(tmp_path, source, statuses=[2])
 
 
 def test_without_a_marked_test_ullage_is_not_even_imported(tmp_path):

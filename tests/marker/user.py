@@ -100,6 +100,13 @@ def test_cannot_repeat():
 
 
 @limit(leak=0)
+def test_skips_its_second_run():
+    KEPT.append(mib(1))
+    if RUNS.count("test_skips_its_second_run") > 1:
+        pytest.skip("done before")
+
+
+@limit(leak=0)
 @pytest.mark.xfail(strict=True)
 def test_known_leak():
     KEPT.append(mib(1))
@@ -116,6 +123,13 @@ class TestClass:
     @limit(peak="2MiB")
     def test_own_budget_and_attribute(self):
         self.array = np.empty(2 << 20, "uint8")
+
+    def test_second_run_starts_afresh(self, request):
+        assert not vars(self) and not request.node.user_properties
+        request.node.user_properties.append(("seen", True))
+        self.seen = True
+        if RUNS.count(request.node.name) == 1:
+            KEPT.append(np.empty(4096))
 
     @limit(peak=None)
     def test_inherited_leak(self):
@@ -159,6 +173,11 @@ def test_bad(case):
     pass
 
 
+@limit(leak=0, device="tpu")
+def test_skips_without_its_device():
+    pytest.skip("no TPU")
+
+
 @pytest.fixture
 def late(request):
     request.applymarker(limit(peak=0))
@@ -176,9 +195,9 @@ def test_unseen_framework(monkeypatch):
 def test_runs():
     twice = {name for name in RUNS if RUNS.count(name) > 1}
     assert not twice & {"shared", "test_fixtures_and_cycles", "test_own_failure", "test_peak[5]"}
-    assert {"test_cache", "test_leak"} <= twice and not ullage._core.history(
-        ullage.devices()[-1]._allocator()
-    )
+    assert "test_own_budget_and_attribute" not in twice
+    assert {"test_cache", "test_leak", "test_second_run_starts_afresh"} <= twice
+    assert not ullage._core.history(ullage.devices()[-1]._allocator())
 
 
 @pytest.fixture(scope="module")
