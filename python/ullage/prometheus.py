@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import operator
 import os
+import re
 import sys
 from collections.abc import Iterator
+from importlib import metadata
 from typing import NamedTuple
 
 from ullage import _in_use
@@ -137,12 +140,24 @@ def _leave_ports_to_parent() -> None:
 os.register_at_fork(after_in_child=_leave_ports_to_parent)
 
 
+def _check_client() -> None:
+    """An older one starts a server that nothing can close."""
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        version = metadata.version("prometheus_client")
+        if [*map(int, re.findall(r"\d+", version)[:2])] < [0, 20]:
+            raise ImportError(
+                f"serving metrics needs prometheus_client 0.20 or later, not {version}: "
+                "pip install --upgrade prometheus-client"
+            )
+
+
 def serve(port: int, address: str = "127.0.0.1") -> Server:
     """Serves the metrics over HTTP, from a thread. Port 0 takes any that is free."""
     if isinstance(port, bool) or not hasattr(port, "__index__") or not 0 <= int(port) <= 65535:
         raise ValueError(f"port must be a number from 0 to 65535, not {port!r:.80}")
     if not isinstance(address, str) or not address:
         raise ValueError(f"address must be one such as '127.0.0.1', not {address!r:.80}")
+    _check_client()
     try:
         return Server(int(port), address)
     except OSError as error:

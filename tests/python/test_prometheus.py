@@ -145,3 +145,11 @@ def test_without_the_client_it_says_what_to_install(monkeypatch):
     monkeypatch.delitem(sys.modules, "ullage.prometheus")
     with pytest.raises(ImportError, match="pip install prometheus-client"):
         __import__("ullage.prometheus")
+
+
+def test_a_client_too_old_to_serve_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "prometheus_client-0.9.0.dist-info").mkdir()
+    (tmp_path / "prometheus_client-0.9.0.dist-info/METADATA").write_text("Version: 0.9.0\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(ImportError, match=r"0\.20 or later, not 0\.9\.0"):
+        prometheus.serve(0)
