@@ -128,13 +128,13 @@ static ul_status play_history(ul_player *self, const char *task)
         if (event % EVENTS_PER_REPORT == 0 && result->options.progress)
             result->options.progress(task, event, device->records.count);
         ul_status status = play_event(self, event);
+        if (status != UL_OK && status != UL_ERR_NO_DEVICE_MEMORY)
+            return status;
         if (result->held_at_failure ||
             (result->options.until_divergence && result->placements.first_divergence != SIZE_MAX))
             break;
         if (status == UL_OK)
             continue;
-        if (status != UL_ERR_NO_DEVICE_MEMORY)
-            return status;
         if (result->fits) {
             note_failure(result, event);
             result->failure.size = device->records.items[event].size;
