@@ -285,8 +285,8 @@ static uint64_t soaked;
 static void host_memory_stays_flat(void **state)
 {
     static crowd self;
-    uint64_t share = soak_operations / 4 / 2;
-    gather(&self, *state, &LONG, ul_round_up(share, ROUNDS * THREADS) / (ROUNDS * THREADS));
+    uint64_t share = soak_operations / 4 / 2, parts = (uint64_t)ROUNDS * THREADS;
+    gather(&self, *state, &LONG, ul_round_up(share, parts) / parts);
     footprint early = {0}, most = {0};
     for (uint64_t round = 0; round < ROUNDS; round++) {
         run_round(&self, round);

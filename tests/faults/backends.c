@@ -227,7 +227,7 @@ static void a_first_use(const void *self)
     STEP(ul_alloc(on.allocator, BYTES, NULL, &block));
     if (self == &CUDA) {
         STEP(ul_grant_access(on.allocator, device_named("cuda:0")));
-        STEP(ul_set_release_rule(on.allocator, UL_RELEASE_AFTER_DEVICE));
+        STEP(ul_set_release_rule(on.allocator, UL_RELEASE_WHEN_IDLE));
     }
     STEP(ul_free(on.allocator, block, on.streams[0]));
     end(self, &on);

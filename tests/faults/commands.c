@@ -6,9 +6,10 @@
 #include "faults/files.h"
 #include "faults/scenario.h"
 
-#define JOB(name) SOURCE_FOLDER "/explain/jobs/" name ".pickle.gz"
-#define MODULE(name) SOURCE_FOLDER "/xla/recorded/" name ".hlo.gz"
-#define INPUT(name) SOURCE_FOLDER "/faults/inputs/" name
+#define JOB(name) (SOURCE_FOLDER "/explain/jobs/" name ".pickle.gz")
+#define MODULE(name) (SOURCE_FOLDER "/xla/recorded/" name ".hlo.gz")
+#define INPUT(name) (SOURCE_FOLDER "/faults/inputs/" name)
+#define SAMPLE(name) (SOURCE_FOLDER "/compatibility/samples/" name)
 #define OUTPUT "out.html"
 
 int __real_main(int argc, char **argv); // NOLINT(bugprone-reserved-identifier,cert-dcl*)
@@ -91,8 +92,7 @@ const scenario COMMAND_SCENARIOS[] = {
     /* In a folder, a file that cannot be read is passed over with a note. */
     {"command: explain a folder", run_command, &(const command){{"explain", INPUT("ranks")}},
      MEMORY | SHARES_CODE},
-    COMMAND("explain a recording", "explain",
-            SOURCE_FOLDER "/compatibility/samples/recording-1.ullage"),
+    COMMAND("explain a recording", "explain", SAMPLE("recording-1.ullage")),
     COMMAND("replay", "replay", JOB("pinned_scratch"), "--min-capacity"),
     COMMAND("replay from the middle", "replay", INPUT("ranks/rank1.json"), "--json"),
     COMMAND("diff", "diff", JOB("pinned_scratch"), JOB("copy_stream")),
