@@ -112,6 +112,16 @@ static void show_trial(const ul_dry_search *search)
     ul_dry_write_trial(search, &search->trials.items[search->trials.count - 1], stderr);
 }
 
+static ul_status save_page(const ul_dry_result *result, const char *path)
+{
+    ul_job job;
+    ul_status status = ul_dry_explain(result, &job);
+    if (status == UL_OK)
+        status = ul_dry_save_html(result, &job, path);
+    ul_job_clear(&job);
+    return status;
+}
+
 /* The verdict is printed even if a file cannot be saved. */
 static int print_and_save(const request *self, const ul_dry_result *result)
 {
@@ -119,7 +129,7 @@ static int print_and_save(const request *self, const ul_dry_result *result)
     (self->json ? ul_dry_write_json : ul_dry_write_text)(&report, stdout);
     if (self->record && ul_dry_save_history(result, self->record) != UL_OK)
         return cli_complain("--record: %s", ul_last_error());
-    if (self->html && ul_dry_save_html(result, self->html) != UL_OK)
+    if (self->html && save_page(result, self->html) != UL_OK)
         return cli_complain("--html: %s", ul_last_error());
     return result->device->fits ? EXIT_FINE : EXIT_VERDICT_NO;
 }

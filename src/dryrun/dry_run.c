@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "dryrun/parts.h"
+#include "ullage/backend.h"
 
 /* Without the glue, a script might find no GPU and do its work on the CPU, for real. */
 static ul_status check_command(char *const *command)
@@ -83,6 +84,19 @@ static ul_status copy_file(const void *path, FILE *to)
     bool failed = ferror(from);
     fclose(from);
     return failed ? ul_fail(UL_ERR_IO, "cannot read the run's history") : UL_OK;
+}
+
+uint64_t ul_dry_usable(const ul_dry_result *result)
+{
+    return ul_excess(result->options.capacity, result->device->outside);
+}
+
+ul_status ul_dry_explain(const ul_dry_result *result, ul_job *out)
+{
+    ul_path history = ul_dry_history_path(result, result->process);
+    ul_explain_options options = {result->device->index,
+                                  ul_max(ul_dry_usable(result), UL_PAGE_SIZE)};
+    return ul_job_explain((char *[]){history.text}, 1, &options, out);
 }
 
 ul_status ul_dry_save_history(const ul_dry_result *result, const char *path)

@@ -4,6 +4,7 @@
 
 #include "base/array.h"
 #include "base/gpus.h"
+#include "explain/job.h"
 #include "ullage/allocator.h"
 
 #define UL_DRY_ALL_STEPS UINT64_MAX
@@ -101,6 +102,11 @@ void ul_dry_result_clear(ul_dry_result *result);
 
 /* Saves the history of the verdict's process as a PyTorch snapshot. */
 ul_status ul_dry_save_history(const ul_dry_result *result, const char *path);
+
+/* Explains that history, on a device of the size that is left to PyTorch. Clear `out` either way.
+ */
+ul_status ul_dry_explain(const ul_dry_result *result, ul_job *out);
+uint64_t ul_dry_usable(const ul_dry_result *result);
 
 static inline int64_t ul_dry_headroom(const ul_dry_result *result)
 {

@@ -1,11 +1,9 @@
 /* The page of `ullage explain` for a dry run's history, under the dry run's own verdict. */
 #include <string.h>
 
-#include "dryrun/parts.h"
 #include "report/dry_run_report.h"
 #include "report/job_report.h"
 #include "report/text.h"
-#include "ullage/backend.h"
 
 static void add_note(void *context, const char *note)
 {
@@ -19,27 +17,20 @@ static void add_note(void *context, const char *note)
     }
 }
 
-ul_status ul_dry_save_html(const ul_dry_result *result, const char *path)
+ul_status ul_dry_save_html(const ul_dry_result *result, ul_job *job, const char *path)
 {
-    ul_path history = ul_dry_history_path(result, result->process);
-    uint64_t usable = ul_excess(result->options.capacity, result->device->outside);
-    ul_explain_options options = {result->device->index, ul_max(usable, UL_PAGE_SIZE)};
     ul_dry_sentence headline = ul_dry_headline(result);
-    ul_job job;
-    ul_status status = ul_job_explain((char *[]){history.text}, 1, &options, &job);
-    if (status == UL_OK) {
-        ul_listener listener = {add_note, job.lead};
-        job.name = "a dry run";
-        job.lead->headline = headline.text;
-        ul_tell(
-            listener,
+    ul_listener listener = {add_note, job->lead};
+    job->name = "a dry run";
+    job->lead->headline = headline.text;
+    ul_tell(listener,
             "This is a dry run: no kernel ran, and its times are not a GPU's. An estimated %s "
             "lies outside PyTorch, which leaves it the %s that the rest of this page speaks of.",
-            ul_size_text(result->device->outside).text, ul_size_text(usable).text);
-        ul_dry_warnings(result, listener);
-        ul_dry_notes(result, listener);
-        status = job.lead->wording == UL_OK ? ul_job_save_html(&job, path) : job.lead->wording;
-    }
-    ul_job_clear(&job);
+            ul_size_text(result->device->outside).text, ul_size_text(ul_dry_usable(result)).text);
+    ul_dry_warnings(result, listener);
+    ul_dry_notes(result, listener);
+    ul_status status =
+        job->lead->wording == UL_OK ? ul_job_save_html(job, path) : job->lead->wording;
+    job->lead->headline = NULL;
     return status;
 }

@@ -13,8 +13,8 @@ typedef struct ul_dry_report {
 void ul_dry_write_text(const ul_dry_report *report, FILE *file);
 void ul_dry_write_json(const ul_dry_report *report, FILE *file);
 
-/* The file is whole or absent. */
-ul_status ul_dry_save_html(const ul_dry_result *result, const char *path);
+/* `job` is from ul_dry_explain(), and gains the dry run's notes. The file is whole or absent. */
+ul_status ul_dry_save_html(const ul_dry_result *result, ul_job *job, const char *path);
 
 typedef struct ul_dry_sentence {
     char text[160];
