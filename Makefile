@@ -27,7 +27,7 @@ MAKEFLAGS += --no-print-directory
 
 all:
 	@scripts/setup build
-	@$(configure)
+	@$(configure) $(if $(findstring ULLAGE_PYTHON,$(CMAKE_FLAGS)),,-DULLAGE_PYTHON=AUTO)
 	@$(compile)
 
 demo: all

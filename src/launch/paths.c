@@ -66,9 +66,10 @@ ul_status ul_find_package(ul_path *out)
     const char *named = getenv(UL_PACKAGE_VARIABLE);
     if (named && is_package(named) && realpath(named, out->text))
         return UL_OK;
-    return ul_fail(UL_ERR_UNSUPPORTED,
-                   "this needs ullage's Python package, and %s/ullage has none beside it: run `pip "
-                   "install .` in ullage's sources, in any Python from 3.10, and use the command "
-                   "that it installs; or build with -DULLAGE_PYTHON=ON",
-                   own.text);
+    return ul_fail(
+        UL_ERR_UNSUPPORTED,
+        "this needs ullage's Python package, and %s/ullage has none beside it: run `pip "
+        "install .` in ullage's sources, in any Python from 3.10, and use the command "
+        "that it installs; or install Python's headers, run `make`, and use build/ullage",
+        own.text);
 }
