@@ -14,7 +14,7 @@ void ul_encode_part(ul_encoder *self)
 {
     ul_chunk_begin(&self->out, UL_CHUNK_PART);
     ul_chunk_end(&self->out);
-    self->texts_done = self->stacks_done = 0;
+    self->state_bytes = self->texts_done = self->stacks_done = 0;
 }
 
 void ul_encode_device(ul_encoder *self, uint32_t number, const ul_recorded_device *device)
@@ -135,8 +135,11 @@ void ul_encode_entries(ul_encoder *self, const ul_entries *entries)
         ul_entry before = {0};
         ul_chunk_begin(&self->out, UL_CHUNK_EVENTS);
         for (; i < entries->count && has_room(&self->out); i++) {
+            ul_encoded_device *device = &self->devices[entries->items[i].device];
+            size_t start = self->out.all.count;
             add_event(&self->out, &entries->items[i], &before);
-            count(&self->devices[entries->items[i].device], &entries->items[i]);
+            count(device, &entries->items[i]);
+            self->state_bytes += device->is_restating ? self->out.all.count - start : 0;
         }
         ul_chunk_end(&self->out);
     }

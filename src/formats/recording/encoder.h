@@ -24,6 +24,7 @@ typedef struct ul_encoded_device {
 typedef struct ul_encoder {
     ul_bytes out;
     size_t texts_done, stacks_done;
+    uint64_t state_bytes; /* In this part. */
     ul_encoded_device devices[UL_RECORDED_DEVICES];
 } ul_encoder;
 

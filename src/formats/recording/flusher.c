@@ -12,7 +12,7 @@ typedef struct flusher {
     ul_recorder *recorder;
     ul_encoder encoder;
     ul_entries batch;
-    uint64_t in_part; /* Bytes, but for the stacks, which each part repeats. */
+    uint64_t event_bytes, stack_bytes; /* In this part. */
 } flusher;
 
 bool ul_recorder_wait(ul_recorder *self, pthread_cond_t *condition, int64_t deadline_ns)
@@ -21,11 +21,19 @@ bool ul_recorder_wait(ul_recorder *self, pthread_cond_t *condition, int64_t dead
     return pthread_cond_timedwait(condition, &self->mutex, &deadline) != ETIMEDOUT;
 }
 
+/* Each part repeats the stacks and the live blocks. However many those are, that must stay the
+ * lesser share of the work. */
+static bool is_part_full(const flusher *self)
+{
+    uint64_t repeated = self->encoder.state_bytes + self->stack_bytes;
+    return self->event_bytes - self->encoder.state_bytes >= ul_max(PART_BYTES, 2 * repeated);
+}
+
 static void begin_part(flusher *self)
 {
     ul_recorder *recorder = self->recorder;
     ul_encode_part(&self->encoder);
-    self->in_part = recorder->notes_done = 0;
+    self->event_bytes = self->stack_bytes = recorder->notes_done = 0;
     for (size_t i = 0; i < recorder->tapped_count; i++)
         recorder->tapped[i].is_described = recorder->tapped[i].has_state = false;
 }
@@ -34,7 +42,7 @@ static void begin_part(flusher *self)
 static void take_news(flusher *self)
 {
     ul_recorder *recorder = self->recorder;
-    if (self->in_part >= PART_BYTES)
+    if (is_part_full(self))
         begin_part(self);
     self->encoder.out.failed |= recorder->notes.failed;
     if (recorder->notes_done < recorder->notes.all.count)
@@ -62,11 +70,13 @@ bool ul_recorder_has_descriptor(const ul_recorder *recorder)
 static int write_news(flusher *self)
 {
     ul_bytes *out = &self->encoder.out;
+    size_t start = out->all.count;
     ul_encode_stacks(&self->encoder);
-    size_t before = out->all.count;
+    size_t middle = out->all.count;
     ul_encode_entries(&self->encoder, &self->batch);
-    self->in_part += out->all.count - before;
     size_t count = out->all.count;
+    self->stack_bytes += middle - start;
+    self->event_bytes += count - middle;
     out->all.count = 0;
     if (out->failed)
         return ENOMEM;
