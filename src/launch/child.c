@@ -10,15 +10,20 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/wait.h"
 #include "launch/launch.h"
 
 #define WITNESS_PATIENCE_MS 50
+#define WITNESS_MEMORY_NS 1000000000
 
-static const int SIGNALS[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM};
+/* And the real-time ones. Schedulers warn a job with any of them. */
+static const int SIGNALS[] = {SIGINT,  SIGTERM, SIGHUP,  SIGQUIT,   SIGUSR1, SIGUSR2,
+                              SIGALRM, SIGXCPU, SIGPROF, SIGVTALRM, SIGPWR};
 
 typedef struct watch {
     sigset_t awaited, witnessed, mask_before;
     struct sigaction sigchld_before;
+    int64_t witnessed_ns;
     pid_t witness; /* Or 0. */
     int idle[2];   /* A pipe for it to read, to which nothing is written. */
 } watch;
@@ -39,26 +44,45 @@ static void post_witness(watch *self)
         return;
     die_with(parent);
     dup2(self->idle[0], STDIN_FILENO);
-    signal(SIGQUIT, SIG_IGN); /* It would dump core. */
+    signal(SIGQUIT, SIG_IGN); /* These two would dump core. */
+    signal(SIGXCPU, SIG_IGN);
     sigprocmask(SIG_UNBLOCK, &self->awaited, NULL);
     execve("/bin/cat", (char *[]){"cat", NULL}, (char *[]){NULL});
     _exit(1);
 }
 
+/* No signal came here with those, so they were the witness's alone, as from `pkill cat`. */
+static void forget_old_deaths(watch *self)
+{
+    if (ul_now_ns() - self->witnessed_ns > WITNESS_MEMORY_NS)
+        sigemptyset(&self->witnessed);
+}
+
+/* False if it still lives. */
+static bool hear_witness(watch *self)
+{
+    int status;
+    if (!self->witness || waitpid(self->witness, &status, WNOHANG) != self->witness)
+        return false;
+    self->witness = 0;
+    if (WIFSIGNALED(status)) { /* Else there is no cat. */
+        forget_old_deaths(self);
+        sigaddset(&self->witnessed, WTERMSIG(status));
+        self->witnessed_ns = ul_now_ns();
+        post_witness(self);
+    }
+    return true;
+}
+
 /* It may have died of another signal, which has yet to be taken. */
 static bool was_witnessed(watch *self, int number)
 {
-    for (int waited = 0, status; !sigismember(&self->witnessed, number); waited++) {
+    forget_old_deaths(self);
+    for (int waited = 0; !sigismember(&self->witnessed, number); waited++) {
         if (!self->witness || waited == WITNESS_PATIENCE_MS)
             return false;
-        if (waitpid(self->witness, &status, WNOHANG) != self->witness) {
+        if (!hear_witness(self))
             nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
-        } else if (WIFSIGNALED(status)) {
-            sigaddset(&self->witnessed, WTERMSIG(status));
-            post_witness(self);
-        } else {
-            self->witness = 0; /* There is no cat. */
-        }
     }
     sigdelset(&self->witnessed, number);
     return true;
@@ -74,15 +98,22 @@ static void pass_on(watch *self, const siginfo_t *info, pid_t child)
 }
 
 /* One that was ignored stays so. */
-static void begin_watch(watch *self)
+static void await(watch *self, int number)
 {
     struct sigaction now;
+    if (!sigaction(number, NULL, &now) && now.sa_handler != SIG_IGN)
+        sigaddset(&self->awaited, number);
+}
+
+static void begin_watch(watch *self)
+{
     sigemptyset(&self->awaited);
     sigemptyset(&self->witnessed);
     sigaddset(&self->awaited, SIGCHLD);
     for (size_t i = 0; i < UL_COUNT_OF(SIGNALS); i++)
-        if (!sigaction(SIGNALS[i], NULL, &now) && now.sa_handler != SIG_IGN)
-            sigaddset(&self->awaited, SIGNALS[i]);
+        await(self, SIGNALS[i]);
+    for (int number = SIGRTMIN; number <= SIGRTMAX; number++)
+        await(self, number);
     sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &self->sigchld_before);
     sigprocmask(SIG_BLOCK, &self->awaited, &self->mask_before);
     if (pipe2(self->idle, O_CLOEXEC) != 0)
@@ -135,14 +166,16 @@ static void start(const watch *self, char *const *command, char *const *variable
 
 ul_status ul_child_run(char *const *command, const ul_environment *environment, ul_child *child)
 {
-    watch self;
+    watch self = {0};
     begin_watch(&self);
     start(&self, command, environment->entries.items, child);
     while (!child->error && !waitpid(child->id, &child->status, WNOHANG)) {
         siginfo_t info;
         int number = sigwaitinfo(&self.awaited, &info);
         child->interrupted |= asks_to_end(number);
-        if (number > 0 && number != SIGCHLD)
+        if (number == SIGCHLD)
+            hear_witness(&self);
+        else if (number > 0)
             pass_on(&self, &info, child->id);
     }
     end_watch(&self, child);

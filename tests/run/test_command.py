@@ -5,6 +5,8 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pytest
 
@@ -13,7 +15,7 @@ from recordings import command_for, files_in, run, summary
 
 COUNTER = """
     import signal, sys, time
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGALRM:
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGALRM, signal.SIGRTMIN:
         signal.signal(number, lambda number, _: print(number, flush=True))
     signal.signal(signal.SIGUSR2, lambda *_: sys.exit(7))
     print("ready", flush=True)
@@ -62,13 +64,32 @@ def test_each_signal_arrives_once_whether_it_is_for_the_process_or_its_group():
     with start(COUNTER) as process:
         assert process.stdout.readline() == "ready\n"
         for send in os.kill, os.killpg:
-            for number in signal.SIGINT, signal.SIGTERM, signal.SIGUSR1:
+            for number in signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGRTMIN:
                 send(process.pid, number)
                 assert process.stdout.readline() == f"{number:d}\n"
                 process.send_signal(signal.SIGALRM)
                 assert process.stdout.readline() == f"{signal.SIGALRM:d}\n"
         process.send_signal(signal.SIGUSR2)
         assert (process.stdout.read(), process.wait()) == ("", 7)
+
+
+def test_a_stray_kill_of_the_witness_hides_no_later_signal():
+    with start(COUNTER) as process:
+        assert process.stdout.readline() == "ready\n"
+        children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+        witness = children.read_text().split()[0]
+        os.kill(int(witness), signal.SIGTERM)
+        for _ in range(500):
+            if witness not in children.read_text().split()[:1]:
+                break
+            time.sleep(0.01)
+        time.sleep(1.5)
+        process.terminate()
+        time.sleep(0.2)
+        process.send_signal(signal.SIGRTMIN)
+        first = process.stdout.readline()
+        process.send_signal(signal.SIGUSR2)
+    assert first == f"{signal.SIGTERM:d}\n"
 
 
 def test_the_command_does_not_outlive_a_kill():
