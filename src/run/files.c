@@ -61,7 +61,7 @@ static ul_run_process *holder_of(const ul_run *run, const char *path)
     return NULL;
 }
 
-/* A second process that would have a name gets it with a number. */
+/* A name that another process has, or a file that is no recording, gets a number. */
 static ul_path name_for(const ul_run *run, const ul_run_process *process, bool in_folder)
 {
     for (size_t turn = 1;; turn++) {
@@ -74,7 +74,7 @@ static ul_path name_for(const ul_run *run, const ul_run_process *process, bool i
             ul_append(path.text, sizeof path.text, ".%zu", turn);
         if (in_folder)
             ul_append(path.text, sizeof path.text, ENDING);
-        if (!holder_of(run, path.text))
+        if (!holder_of(run, path.text) && may_be_replaced(path.text))
             return path;
     }
 }
@@ -100,13 +100,32 @@ static bool is_regular(const char *path)
     return !stat(path, &about) && S_ISREG(about.st_mode);
 }
 
+static bool is_folder(const char *path)
+{
+    struct stat about;
+    return !stat(path, &about) && S_ISDIR(about.st_mode);
+}
+
+/* Another machine's process may have taken the name. That file is not to be moved or removed. */
+static void let_go_if_replaced(ul_run_process *process)
+{
+    struct stat own, named;
+    if (process->file < 0 || !process->path || fstat(process->file, &own) != 0 ||
+        (!stat(process->path, &named) && own.st_ino == named.st_ino))
+        return;
+    ul_files_close(process);
+    free(process->path);
+    process->path = NULL;
+}
+
 /* Another machine's run may be doing the same. This run's files so far move into the folder. */
 static bool make_folder(ul_run *run)
 {
     ul_run_process *holder = holder_of(run, run->out.text);
     ul_path aside = run->out;
     ul_append(aside.text, sizeof aside.text, ".%ld.part", (long)getpid());
-    if (is_regular(run->out.text) && !(holder && move(holder, aside.text)))
+    if (is_regular(run->out.text) && may_be_replaced(run->out.text) &&
+        !(holder && move(holder, aside.text)))
         unlink(run->out.text);
     if (mkdir(run->out.text, 0777) != 0 && errno != EEXIST)
         return false;
@@ -171,7 +190,10 @@ static void dislodge_trifles(const ul_run *run, const ul_run_process *newcomer)
 
 void ul_files_place(ul_run *run, ul_run_process *process, bool may_replace)
 {
-    bool in_folder = run->out_is_folder || ul_process_is_rank(process);
+    for (size_t i = 0; i < run->processes.count; i++)
+        if (!run->processes.items[i]->is_named_for_rank)
+            let_go_if_replaced(run->processes.items[i]);
+    bool in_folder = run->out_is_folder || ul_process_is_rank(process) || is_folder(run->out.text);
     bool out_is_older = is_regular(run->out.text) && !holder_of(run, run->out.text);
     if (!may_replace && (out_is_older || is_regular(name_for(run, process, in_folder).text)))
         return;
@@ -213,14 +235,28 @@ void ul_files_discard(ul_run_process *process)
     process->path = NULL;
 }
 
+static bool has_file_of_rank(const ul_run *run, uint64_t rank)
+{
+    for (size_t i = 0; i < run->processes.count; i++)
+        if ((uint64_t)run->processes.items[i]->facts.rank == rank && run->processes.items[i]->path)
+            return true;
+    return false;
+}
+
+/* The other ranks below `world_size` are another machine's to look after. */
 static bool is_stale(const ul_run *run, const char *name, uint64_t world_size)
 {
     char *end;
     struct stat about;
     ul_path path = ul_path_in(run->out.text, name);
-    return !strncmp(name, "rank", 4) && strtoull(name + 4, &end, 10) >= world_size &&
-           end > name + 4 && !strcmp(end, ENDING) && !holder_of(run, path.text) &&
-           !stat(path.text, &about) && about.st_mtime <= run->began && may_be_replaced(path.text);
+    if (strncmp(name, "rank", 4) != 0 || !ul_is_digit(name[4]))
+        return false;
+    uint64_t rank = strtoull(name + 4, &end, 10);
+    if (*end == '.' && ul_is_digit(end[1])) /* It was restarted. */
+        end += 1 + strspn(end + 1, "0123456789");
+    return !strcmp(end, ENDING) && (rank >= world_size || has_file_of_rank(run, rank)) &&
+           !holder_of(run, path.text) && !stat(path.text, &about) && about.st_mtime <= run->began &&
+           may_be_replaced(path.text);
 }
 
 void ul_files_sweep(const ul_run *run)

@@ -56,7 +56,7 @@ void ul_files_append(ul_run_process *process, const uint8_t *bytes, size_t count
 void ul_files_close(ul_run_process *process);
 void ul_files_discard(ul_run_process *process);
 
-/* Removes what an earlier run with more ranks left in the folder. */
+/* Removes what an earlier run with more ranks, or more restarts, left in the folder. */
 void ul_files_sweep(const ul_run *run);
 
 #endif

@@ -100,6 +100,36 @@ void ul_process_note(ul_run_process *self, const char *key, int value)
     free(note.all.items);
 }
 
+static bool has_live_rank(const ul_run *run)
+{
+    for (size_t i = 0; i < run->processes.count; i++)
+        if (run->processes.items[i]->socket >= 0 && ul_process_is_rank(run->processes.items[i]))
+            return true;
+    return false;
+}
+
+static bool may_be_victim(const ul_run_process *self)
+{
+    return self->facts.ending == UL_ENDING_OUT_OF_MEMORY ||
+           (self->is_first_rank_to_end && !self->facts.is_closed);
+}
+
+/* In a long row of jobs or restarts, the oldest that came to no harm makes way. */
+static void limit_histories(const ul_run *run, ul_run_process *latest)
+{
+    size_t held = 0;
+    ul_run_process *spare = latest;
+    for (size_t i = run->processes.count; i-- > 0;) {
+        ul_run_process *each = run->processes.items[i];
+        if (each->socket >= 0 || !each->parts[1].all.count || !ul_process_is_substantial(each))
+            continue;
+        held++;
+        spare = may_be_victim(each) ? spare : each;
+    }
+    if (held > MOST_HISTORIES_HELD)
+        forget_history(spare);
+}
+
 bool ul_process_end(ul_run *run, ul_run_process *self)
 {
     ul_totals totals = ul_process_totals(self);
@@ -108,13 +138,15 @@ bool ul_process_end(ul_run *run, ul_run_process *self)
     free(self->inbox.all.items);
     self->inbox = (ul_bytes){0};
     self->is_first_rank_to_end = ul_process_is_rank(self) && !run->has_rank_ended;
-    run->has_rank_ended |= ul_process_is_rank(self);
+    if (ul_process_is_rank(self))
+        run->has_rank_ended = has_live_rank(run);
     if (*self->facts.refusal)
         memcpy(run->refusal, self->facts.refusal, sizeof run->refusal);
     bool may_be_wanted =
         !is_substantial || totals.failures || !self->facts.is_closed || ul_process_is_rank(self);
-    if (!may_be_wanted || (is_substantial && run->histories_held++ >= MOST_HISTORIES_HELD))
+    if (!may_be_wanted)
         forget_history(self);
+    limit_histories(run, self);
     return is_substantial || (totals.allocations && !self->facts.is_helper);
 }
 

@@ -1,7 +1,7 @@
 /* Running a command with its Pythons on ullage's allocator.
  *
- * Each of them streams a recording to this process, through a socket. So the job never waits for a
- * disk or fills one, and what it has flushed outlives it. */
+ * Each of them streams a recording to this process, through a socket. So a full disk is no error in
+ * the job, and what it has flushed outlives it. */
 #ifndef UL_RUN_RUN_H
 #define UL_RUN_RUN_H
 
@@ -53,8 +53,7 @@ typedef struct ul_run {
     ul_path out; /* Where recordings go, with no slash at its end; or empty. */
     bool out_is_folder;
     time_t began;
-    bool has_rank_ended;
-    size_t histories_held; /* Of processes that have ended. */
+    bool has_rank_ended; /* Since the ranks were last started. */
 } ul_run;
 
 /* A failure means that the command has not run. The run must not be moved. Clear it either way. */

@@ -79,6 +79,18 @@ def test_what_is_held_unasked_is_bounded_and_still_names_old_blocks(tmp_path):
     assert result["explanation"]["moment"]["holders"][0]["line"] == 3
 
 
+def test_very_many_live_blocks_are_not_written_again_and_again(tmp_path):
+    script = """
+        import numpy as np
+        kept = [np.empty(1024, "u1") for _ in range(700_000)]
+        for _ in range(200_000): np.empty(9000)
+        import os, ullage
+        ullage._core.recording_stop()
+        os._exit(0)"""
+    assert run(tmp_path, script, "--record", "job").returncode == 0
+    assert [kind for kind, _ in chunks_of((tmp_path / "job").read_bytes())].count("p") == 1
+
+
 def test_a_job_that_is_killed_while_idle_leaves_all_that_it_did(tmp_path):
     script = """
         import numpy as np, time
@@ -201,6 +213,56 @@ def test_scripts_that_follow_each_other_keep_a_file_each(tmp_path):
     done = run(tmp_path, ["sh", "-c", f"{each % 2}; {each % 6}"], "--record", "job")
     assert files_in(tmp_path) == ["job", "job.2"] and " is in job.2\n" in done.stderr
     assert "rose by 4.00 MiB" in ullage("diff", tmp_path / "job", tmp_path / "job.2").stdout
+
+
+def test_no_file_but_a_recording_is_replaced_even_if_it_appears_later(tmp_path):
+    (tmp_path / "out.2").write_text("theirs")
+    script = "open('out', 'w').write('theirs'); import numpy; numpy.empty(1 << 20)"
+    assert summary(tmp_path, script, "--record", "out")["history"] == "out.3"
+    (tmp_path / "out").unlink()
+    done = run(tmp_path, script, "--record", "out", env={"RANK": "0", "WORLD_SIZE": "2"})
+    assert "cannot write out" in done.stderr
+    assert (tmp_path / "out").read_text() == (tmp_path / "out.2").read_text() == "theirs"
+    script = "import os; os.mkdir('made'); import numpy; numpy.empty(1 << 20)"
+    assert summary(tmp_path, script, "--record", "made")["history"] == "made/main.ullage"
+
+
+def test_an_older_jobs_restarts_go_but_not_another_machines_files(tmp_path):
+    for name in "rank0", "rank0.2", "rank1", "rank1.2", "rank2.3":
+        (tmp_path / f"{name}.ullage").write_bytes(OLDER)
+        os.utime(tmp_path / f"{name}.ullage", (1, 1))
+    script = "import numpy; numpy.empty(1 << 20)"
+    run(tmp_path, script, "--record", ".", env={"RANK": "0", "WORLD_SIZE": "2"})
+    assert files_in(tmp_path) == ["rank0.ullage", "rank1.2.ullage", "rank1.ullage"]
+
+
+def test_a_late_rank_does_not_take_another_machines_file_for_its_own(tmp_path):
+    (tmp_path / "theirs").write_bytes(OLDER)
+    script = """
+        import numpy as np, os, time, ullage
+        a = np.empty(3 << 20, "u1")
+        while not os.path.exists("out"): time.sleep(0.02)
+        os.rename("theirs", "out")
+        ullage._core.recording_note("rank", b"1")"""
+    run(tmp_path, script, "--record", "out")
+    assert explain(tmp_path / "out/rank1.ullage")["peak_requested_bytes"] // MIB == 3
+
+
+def test_the_last_of_a_long_row_of_ranks_is_still_explained(tmp_path):
+    script = """
+        import numpy as np, os, sys
+        recording = sys.modules["_ullage._run.recording"]
+        for turn in range(70):
+            if not os.fork():
+                recording.start(is_helper=False)
+                recording.note("rank", turn)
+                np.empty(2 << 20, "u1")
+                np.empty(1 << 30 if turn == 69 else 0, "u1")
+                recording.finish(), os._exit(0)
+            os.wait()
+        os._exit(1)"""
+    result = summary(tmp_path, script, "--limit", "64M")
+    assert result["processes"][69]["file"].endswith("rank69.ullage") and result["explanation"]
 
 
 def test_metrics_are_served_at_the_ranks_own_port(tmp_path):
