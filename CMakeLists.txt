@@ -80,8 +80,8 @@ if(ULLAGE_PYTHON STREQUAL AUTO)
   endif()
   # A Python without a GIL has no stable ABI.
   if(NOT Python_FOUND OR NOT Python_SOABI MATCHES "^cpython-[0-9]+(-|$)")
-    message(NOTICE "Not building the Python package, which `ullage run` needs: that takes "
-                   "CPython 3.10 or later with its headers (python3-dev), and CMake 3.18.")
+    message(WARNING "Not building the Python package, which `ullage run` needs: that takes "
+                    "CPython 3.10 or later with its headers (python3-dev), and CMake 3.18.")
     set(ULLAGE_PYTHON OFF)
   endif()
 endif()

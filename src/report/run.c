@@ -82,8 +82,8 @@ static void put_table(const ul_run *run, FILE *file)
                 put_device(file, facts, &facts->devices.items[j], has_many);
     }
     if (!all_closed)
-        put_line(file,
-                 "a process did not exit normally, so its last fifth of a second may be missing");
+        put_line(file, "a process was not recorded to its end, as when it is killed, so its "
+                       "figures may be low");
 }
 
 /* As a word of a shell's command. */
