@@ -179,7 +179,11 @@ ul_status ul_child_run(char *const *command, const ul_environment *environment, 
             pass_on(&self, &info, child->id);
     }
     end_watch(&self, child);
-    return child->error
-               ? ul_fail(UL_ERR_IO, "cannot run '%s': %s", command[0], strerror(child->error))
-               : UL_OK;
+    if (!child->error)
+        return UL_OK;
+    const char *ending = strrchr(command[0], '.');
+    if (ending && !strcmp(ending, ".py") && !access(command[0], F_OK))
+        return ul_fail(UL_ERR_IO, "cannot run '%s' by itself: write -- python %s", command[0],
+                       command[0]);
+    return ul_fail(UL_ERR_IO, "cannot run '%s': %s", command[0], strerror(child->error));
 }

@@ -90,6 +90,14 @@ def test_a_file_for_plan_is_sent_there(tmp_path, text):
     assert "To record a history" in ullage("explain", tmp_path / "file").stderr
 
 
+@pytest.mark.parametrize("command", [["run"], ["dry-run", "--gpu", "t4"]])
+def test_a_script_without_its_python_is_told_so(tmp_path, command):
+    (tmp_path / "train.py").touch()
+    line = [BUILD / "ullage", *command, "train.py"]
+    done = subprocess.run(line, cwd=tmp_path, text=True, capture_output=True)
+    assert done.returncode > 1 and "write -- python train.py" in done.stderr
+
+
 def test_a_device_may_have_pytorchs_name():
     assert replay(DEMO, "--device", "cuda:0")["device"] == 0
 

@@ -70,7 +70,20 @@ def runs(folder):
     yield "dry-run", ["dry-run", "--gpu", "t4", "--search", "n=1..2", *fake, REPORT]
     script = [sys.executable, "-c", "import numpy; numpy.ones(1 << 20)"]
     yield "run", ["run", "--", *script]
-    yield "run", ["run", "--limit=4M", "--record", folder / "job", "--", "env", "RANK=0", *script]
+    yield (
+        "run",
+        [
+            "run",
+            "--limit=4M",
+            "--record",
+            folder / "job",
+            "--",
+            "env",
+            "RANK=1",
+            "WORLD_SIZE=2",
+            *script,
+        ],
+    )
     yield "run", ["run", *fake, "kill $$"]
 
 
