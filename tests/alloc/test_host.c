@@ -1,5 +1,6 @@
 /* ul_host_alloc() and its kin, on this machine's kernel. */
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -228,6 +229,47 @@ static void idle_pages_move_with_their_memory(void **state)
     OK(ul_host_free(second) || ul_host_free(wall));
 }
 
+static unsigned char *seam; /* Between two mappings. */
+static bool moved_across_seam;
+
+/* Most kernels refuse such a move, and leave a hole at its target. */
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
+void *mremap(void *from, size_t size, size_t new_size, int flags, ...)
+{
+    va_list rest;
+    va_start(rest, flags);
+    void *to = flags & MREMAP_FIXED ? va_arg(rest, void *) : NULL;
+    va_end(rest);
+    if (to && (uintptr_t)from < (uintptr_t)seam && (uintptr_t)seam < (uintptr_t)from + size)
+        moved_across_seam = true;
+    return ul_pointer((uint64_t)syscall(SYS_mremap, from, size, new_size, flags, to));
+}
+
+static void no_move_is_tried_that_a_kernel_may_refuse(void **state)
+{
+    for (uint64_t offset = 5 * UL_MIB; offset <= 6 * UL_MIB; offset += UL_MIB) {
+        unsigned char *first = get_touched(16 * UL_MIB), *wall = get(2 * UL_MIB);
+        assert_int_equal(madvise(first, offset, MADV_DONTDUMP), 0);
+        seam = first + offset;
+        OK(ul_host_free(first));
+        unsigned char *second = get(20 * UL_MIB);
+        seam = NULL;
+        assert_false(moved_across_seam);
+        if (kernel_can_move() && offset % UL_PAGE_SIZE == 0)
+            assert_int_equal(resident(second, 20 * UL_MIB), 16 * UL_MIB);
+        memset(second, 1, 20 * UL_MIB);
+        OK(ul_host_free(second) || ul_host_free(wall) || ul_empty_cache(shared));
+    }
+}
+
+static void reading_past_a_block_is_forgiven(void **state)
+{
+    unsigned char *first = get(4 * UL_MIB), *idle = get(16 * UL_MIB), *last = get(4 * UL_MIB);
+    OK(ul_host_free(idle) || ul_empty_cache(shared));
+    assert_int_equal(first[4 * UL_MIB] | last[-1] | last[4 * UL_MIB], 0);
+    OK(ul_host_free(first) || ul_host_free(last));
+}
+
 static void past_the_limit_on_mappings_pages_move_without_it(void **state)
 {
     ul_host_pages *pages = host->backend;
@@ -364,6 +406,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(what_is_not_its_own_is_refused),
         TEST(idle_pages_move_with_their_memory),
+        TEST(no_move_is_tried_that_a_kernel_may_refuse),
+        TEST(reading_past_a_block_is_forgiven),
         TEST(past_the_limit_on_mappings_pages_move_without_it),
         TEST(a_block_grows_and_shrinks_where_it_lies),
         TEST(a_child_does_not_share_the_cache),

@@ -69,6 +69,20 @@ def test_what_is_never_touched_is_never_resident(huge_pages):
     assert hooked(script, ULLAGE_HUGE_PAGES=huge_pages) == "True True\n"
 
 
+def test_zeros_that_are_barely_touched_take_no_huge_pages():
+    script = """
+        import ctypes, pathlib
+        mode = pathlib.Path("/sys/kernel/mm/transparent_hugepage/enabled")
+        if mode.exists() and "[always]" in mode.read_text():
+            ctypes.CDLL(None).prctl(41, 1, 0, 0, 0)  # PR_SET_THP_DISABLE: they would come unasked.
+        before = resident()
+        masks = [np.zeros((side, side)) for side in (256, 512) for _ in range(100)]
+        for mask in masks:
+            mask[100, 100] = 1
+        print(resident() - before < 16 * MIB)"""
+    assert hooked(script) == "True\n"
+
+
 def test_a_limit_raises_memory_error_and_loses_nothing():
     script = """
         ullage.host.set_per_process_memory_fraction(17 * MIB / ullage.host.memory_total())

@@ -5,6 +5,10 @@
 #include "alloc/host/trim.h"
 #include "alloc/tight/tight.h"
 #include "device/host/bytes.h"
+#include "device/host/pages.h"
+
+/* Zeros are often written sparsely. NumPy itself asks for huge pages from this size. */
+#define LEAST_HUGE_ZEROS (4 * UL_MIB)
 
 static ul_allocator *_Atomic served; /* Once it has its `immediate` stream. */
 
@@ -38,10 +42,12 @@ ul_status ul_host_alloc(uint64_t size, void **out)
 
 ul_status ul_host_alloc_zeros(uint64_t size, void **out)
 {
-    UL_TRY(ul_host_alloc(size, out));
-    if (size)
+    ul_host_wants_small_pages = size < LEAST_HUGE_ZEROS;
+    ul_status status = ul_host_alloc(size, out);
+    ul_host_wants_small_pages = false;
+    if (status == UL_OK && size)
         ul_bytes_zero((uintptr_t)*out, size);
-    return UL_OK;
+    return status;
 }
 
 typedef struct finding {

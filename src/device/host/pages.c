@@ -14,6 +14,11 @@
 
 #define RESERVED (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 
+/* Some vector code reads a little past its array, which malloc() forgives. This costs no memory. */
+#define UNUSED PROT_READ
+
+_Thread_local bool ul_host_wants_small_pages;
+
 void ul_host_pages_start(ul_host_pages *pages)
 {
     const char *huge = secure_getenv("ULLAGE_HUGE_PAGES");
@@ -37,7 +42,7 @@ void ul_host_pages_end(ul_host_pages *pages)
 ul_status ul_host_range_reserve(void *self, uint64_t size, uint64_t *address)
 {
     /* Aligned, so that the kernel can back each page with one huge page. */
-    char *memory = mmap(NULL, size + UL_PAGE_SIZE, PROT_NONE, RESERVED, -1, 0);
+    char *memory = mmap(NULL, size + UL_PAGE_SIZE, UNUSED, RESERVED, -1, 0);
     if (memory == MAP_FAILED)
         return ul_memory_refuse(size);
     *address = ul_round_up((uintptr_t)memory, UL_PAGE_SIZE);
@@ -51,7 +56,7 @@ ul_status ul_host_range_reserve(void *self, uint64_t size, uint64_t *address)
 /* A new mapping, unlike a changed one, merges with its neighbours. */
 static void reserve_again(uint64_t start, uint64_t size)
 {
-    if (mmap(ul_pointer(start), size, PROT_NONE, RESERVED | MAP_FIXED, -1, 0) == MAP_FAILED)
+    if (mmap(ul_pointer(start), size, UNUSED, RESERVED | MAP_FIXED, -1, 0) == MAP_FAILED)
         madvise(ul_pointer(start), size, MADV_DONTNEED);
 }
 
@@ -87,24 +92,38 @@ static void forget_vacated(ul_host_pages *pages, uint64_t start, uint64_t end)
     }
 }
 
-/* The source stays mapped, or another thread's mmap() could land in the hole. */
-static bool remap(uint64_t from, uint64_t to, uint64_t size)
+/* Asks to grow the bytes where they lie. The kernel checks this first, and seldom has room. */
+static bool in_one_mapping(uint64_t start, uint64_t size)
 {
-    return mremap(ul_pointer(from), size, size, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP,
-                  ul_pointer(to)) != MAP_FAILED;
+    if (mremap(ul_pointer(start), size, size + UL_PAGE_SIZE, 0) == MAP_FAILED)
+        return errno == ENOMEM;
+    munmap(ul_pointer(start + size), UL_PAGE_SIZE);
+    return true;
 }
 
-/* Most kernels move only what lies in one mapping, as a single page does. */
+/* Whole pages before `end` that lie in one mapping, up to `size` bytes. Perhaps none. */
+static uint64_t movable(uint64_t end, uint64_t size)
+{
+    while (size && !in_one_mapping(end - size, size))
+        size = size / UL_PAGE_SIZE / 2 * UL_PAGE_SIZE;
+    return size;
+}
+
+/* Another thread's mmap() could land in a hole, and be overwritten. So the source stays mapped, and
+ * no move is tried that may fail, for the kernel unmaps the target before it refuses. The source
+ * lies in one mapping; the target is writable, so limits on memory have had their say. */
 static bool move(uint64_t from, uint64_t to, uint64_t size)
 {
-    if (remap(from, to, size))
-        return true;
-    bool moved = errno == EFAULT;
-    for (uint64_t done = 0; moved && done < size; done += UL_PAGE_SIZE)
-        moved = remap(from + done, to + done, UL_PAGE_SIZE);
+    int flags = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
+    bool moved = mremap(ul_pointer(from), size, size, flags, ul_pointer(to)) != MAP_FAILED;
     if (!moved)
         reserve_again(to, size);
     return moved;
+}
+
+static bool make_writable(uint64_t start, uint64_t size)
+{
+    return !mprotect(ul_pointer(start), size, PROT_READ | PROT_WRITE);
 }
 
 /* Returns the first address that has got no memory. */
@@ -112,8 +131,8 @@ static uint64_t fill_from_vacated(ul_host_pages *pages, uint64_t start, uint64_t
 {
     while (start < end && pages->count) {
         ul_host_run *run = &pages->vacated[pages->count - 1];
-        uint64_t size = ul_min(end - start, run->end - run->start);
-        if (!move(run->end - size, start, size))
+        uint64_t size = movable(run->end, ul_min(end - start, run->end - run->start));
+        if (!size || !make_writable(start, size) || !move(run->end - size, start, size))
             break;
         run->end -= size;
         reserve_again(run->end, size);
@@ -151,17 +170,17 @@ ul_status ul_host_pages_enable(void *self, uint64_t address, uint64_t size)
     /* A process with only a few small blocks should not pay a whole page for them. */
     bool huge = pages->huge && (pages->mapped || size > UL_PAGE_SIZE);
     pages->mapped += size;
+    bool may_add_mappings = pages->mapped <= pages->most_moving;
+    huge &= !(ul_host_wants_small_pages && may_add_mappings);
     forget_vacated(pages, address, end);
-    uint64_t bare =
-        pages->mapped <= pages->most_moving ? fill_from_vacated(pages, address, end) : address;
+    uint64_t bare = may_add_mappings ? fill_from_vacated(pages, address, end) : address;
     if (bare < end)
         drop_vacated(pages);
     pthread_mutex_unlock(&pages->lock);
     if (bare < end && huge)
         madvise(ul_pointer(bare), end - bare, MADV_HUGEPAGE);
     /* All of it: what has moved in may come from a run that this very call refused before. */
-    return mprotect(ul_pointer(address), size, PROT_READ | PROT_WRITE) ? ul_memory_refuse(size)
-                                                                       : UL_OK;
+    return make_writable(address, size) ? UL_OK : ul_memory_refuse(size);
 }
 
 void ul_host_page_unmap(void *self, uint64_t address, uint64_t size)

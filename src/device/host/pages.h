@@ -25,6 +25,9 @@ typedef struct ul_host_pages {
     ul_host_run vacated[UL_VACATED_RUNS]; /* Unmapped, but still with their memory. */
 } ul_host_pages;
 
+/* While it is set, no huge pages are asked for on behalf of this thread. */
+extern _Thread_local bool ul_host_wants_small_pages;
+
 void ul_host_pages_start(ul_host_pages *pages);
 void ul_host_pages_revive(ul_host_pages *pages); /* In the child of a fork(). */
 void ul_host_pages_end(ul_host_pages *pages);
