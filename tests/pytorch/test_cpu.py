@@ -16,6 +16,7 @@ CHECKS = [
     "every_way_to_make_a_tensor_is_counted",
     "the_profiler_sees_memory",
     "a_limit_raises_pytorchs_error",
+    "a_multitude_of_tiny_tensors_takes_few_blocks",
     "any_thread_may_free",
     "workers_load_while_a_thread_allocates",
 ]

@@ -1,14 +1,26 @@
 // PyTorch's allocator for the CPU, on ullage's for the host. native.py compiles it.
+#include <atomic>
 #include <new>
 
 #include <c10/core/CPUAllocator.h>
+#include <c10/core/impl/alloc_cpu.h>
 
 #include <ullage/host.h>
 
 namespace
 {
 
+// A block would double the cost of a tiny tensor. That matters in a data set made of them.
+constexpr size_t SMALLEST_BLOCK = 512;
+constexpr int64_t MANY_BLOCKS = 16384;
+
 c10::DeleterFnPtr former_deleter;
+std::atomic<int64_t> live_blocks;
+
+bool is_left_to_pytorch(size_t size)
+{
+    return size < SMALLEST_BLOCK && live_blocks >= MANY_BLOCKS && former_deleter == c10::free_cpu;
+}
 
 // oneDNN returns its memory to whichever allocator is PyTorch's by then.
 void release(void *block)
@@ -16,23 +28,33 @@ void release(void *block)
     if (!block)
         return;
     c10::profiledCPUMemoryReporter().Delete(block);
-    if (ul_host_free(block) == UL_ERR_INVALID_POINTER && former_deleter)
+    if (ul_host_free(block) != UL_ERR_INVALID_POINTER)
+        --live_blocks;
+    else if (former_deleter)
         former_deleter(block);
+}
+
+void *take(size_t size)
+{
+    void *block = nullptr;
+    ul_status status = ul_host_alloc(size, &block);
+    if (status == UL_ERR_NO_DEVICE_MEMORY || status == UL_ERR_NO_HOST_MEMORY) {
+        // Batch-size finders know running out on the CPU by PyTorch's own words for it.
+        std::string message =
+            c10::str("DefaultCPUAllocator: can't allocate memory: you tried to allocate ", size,
+                     " bytes. ullage: ", ul_last_error());
+        c10::profiledCPUMemoryReporter().OutOfMemory(size);
+        C10_THROW_ERROR(OutOfMemoryError, message);
+    }
+    TORCH_CHECK(status == UL_OK, "ullage: ", ul_last_error());
+    live_blocks += block != nullptr;
+    return block;
 }
 
 struct Allocator final : c10::Allocator {
     c10::DataPtr allocate(size_t size) override
     {
-        void *block = nullptr;
-        ul_status status = ul_host_alloc(size, &block);
-        if (status == UL_ERR_NO_DEVICE_MEMORY || status == UL_ERR_NO_HOST_MEMORY) {
-            // Batch-size finders know running out on the CPU by PyTorch's own words for it.
-            std::string message = c10::str("DefaultCPUAllocator: can't allocate memory: you tried to allocate ", size, " bytes. ullage: ",
-                                           ul_last_error());
-            c10::profiledCPUMemoryReporter().OutOfMemory(size);
-            C10_THROW_ERROR(OutOfMemoryError, message);
-        }
-        TORCH_CHECK(status == UL_OK, "ullage: ", ul_last_error());
+        void *block = is_left_to_pytorch(size) ? c10::alloc_cpu(size) : take(size);
         c10::profiledCPUMemoryReporter().New(block, size);
         return {block, block, release, c10::Device(c10::DeviceType::CPU)};
     }
@@ -56,7 +78,9 @@ extern "C" void ullage_install()
 {
     static_assert(sizeof(Allocator) == sizeof(c10::Allocator), "any allocator has room for it");
     static Allocator *const allocator = [] {
-        former_deleter = c10::GetCPUAllocator()->raw_deleter();
+        const c10::Allocator *former = c10::GetCPUAllocator();
+        former_deleter =
+            former == c10::GetDefaultCPUAllocator() ? c10::free_cpu : former->raw_deleter();
         return new (c10::GetDefaultCPUAllocator()) Allocator;
     }();
     c10::SetCPUAllocator(allocator, UINT8_MAX);

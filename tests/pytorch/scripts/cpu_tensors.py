@@ -104,6 +104,16 @@ def workers_load_while_a_thread_allocates():
     thread.join()
 
 
+def a_multitude_of_tiny_tensors_takes_few_blocks():
+    tiny = [torch.full((4,), index) for index in range(30_000)]
+    assert held() == 8 * MIB and torch.cat(tiny)[::4].tolist() == list(range(30_000))
+    assert tiny[-1].resize_(MIB)[0] == 29_999 and held() == 16 * MIB
+    del tiny
+    assert held() == 0
+    alone = torch.ones(1)
+    assert held() == 512 and alone == 1
+
+
 def any_thread_may_free():
     tensors = [torch.ones(MIB) for _ in range(4)]
     thread = threading.Thread(target=tensors.clear)
