@@ -32,10 +32,12 @@ class Contender(NamedTuple):
 
 
 def _contenders(programs: Programs, folder: str) -> list[Contender]:
+    mimalloc = {"LD_PRELOAD": "libmimalloc.so.2"}
     return [
         Contender("glibc"),
         Contender("jemalloc", env={"LD_PRELOAD": "libjemalloc.so.2"}),
-        Contender("mimalloc", env={"LD_PRELOAD": "libmimalloc.so.2"}),
+        Contender("mimalloc", env=mimalloc),
+        Contender("mimalloc with huge pages", env={**mimalloc, "MIMALLOC_LARGE_OS_PAGES": "1"}),
         Contender(BASE, env={"BENCH_INSTALL": "1", "PYTHONPATH": str(programs.build / "python")}),
         Contender("ullage run", [programs.ullage, "run", "--"]),
         Contender(
