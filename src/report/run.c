@@ -20,7 +20,8 @@ static const char *why_nothing(const ul_run *run)
     if (run->processes.count || *run->refusal || run->child.interrupted)
         return "";
     if (run->has_had_python)
-        return "the command allocated no tensor, and no array of 1 KiB or more";
+        return "the command allocated no tensor, and no array of 1 KiB or more. Worker processes, "
+               "such as a pool's, are not counted";
     return run->child.status
                ? "nothing ran on ullage's allocator"
                : "nothing ran on ullage's allocator. That takes a Python from 3.10 that imports "
