@@ -23,6 +23,11 @@ ul_status ul_pack_load(const ul_buffer *buffers, size_t count, uint32_t period, 
 ul_status ul_pack(ul_buffer *buffers, size_t count, uint32_t period, uint64_t good_enough,
                   uint64_t *height);
 
+/* Searches for a lower packing of the placed buffers that lie from `base` up, where no other is in
+ * their way, until *height is `good_enough` or about `seconds` of steps are spent. */
+ul_status ul_pack_lower(ul_buffer *buffers, size_t count, uint32_t period, uint64_t base,
+                        uint64_t good_enough, double seconds, uint64_t *height);
+
 /* Given placed buffers in the order of their starts, sets distances[i] to how many places later,
  * going round the circle, the next buffer comes that shares an address with buffer i: from 1 to
  * `count`, which is itself again. It looks at addresses only, never at lifetimes. */

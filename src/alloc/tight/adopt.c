@@ -9,6 +9,9 @@
 #define MAX_SLOTS 32768
 #define MAX_GAPS 1024
 #define LIVE_BLOCKS_PER_REQUEST 64 /* Adopting and ending both visit every block. */
+#define WORTH_A_SEARCH 256 /* First fit has ended more than one part in this above the load. */
+#define SEARCH_SECONDS_PER_SLOT 0.0005
+#define MOST_SLOTS_PAID_FOR 1000
 #define WALL UL_BLOCK_UNIT
 #define OUT_OF_THE_WAY ((uint64_t)1 << 63)
 
@@ -112,7 +115,12 @@ static ul_status pack(draft *plan)
 
     uint64_t load, height, base = gaps[walls].offset;
     UL_TRY(ul_pack_load(plan->buffers, total, plan->count, &load));
-    UL_TRY(ul_pack(plan->buffers, total, plan->count, base + load + load / 1024, &height));
+    uint64_t good_enough = base + load + load / 1024;
+    UL_TRY(ul_pack(plan->buffers, total, plan->count, good_enough, &height));
+    double seconds = SEARCH_SECONDS_PER_SLOT * (double)ul_min(plan->count, MOST_SLOTS_PAID_FOR);
+    if (height > base + load + load / WORTH_A_SEARCH + 2 * UL_PAGE_SIZE)
+        UL_TRY(
+            ul_pack_lower(plan->buffers, total, plan->count, base, good_enough, seconds, &height));
     if (height > base + load + load / 16 + 2 * UL_PAGE_SIZE)
         return UL_ERR_NO_DEVICE_MEMORY;
     return UL_OK;
