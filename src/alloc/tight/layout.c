@@ -19,6 +19,40 @@ static ul_status settle(ul_tight_heap *heap)
     return UL_OK;
 }
 
+/* A block that was bare only because its pages were held is so no longer. */
+static void forget_bareness(ul_tight_heap *heap)
+{
+    for (ul_block *block = heap->layout.segment->first; block; block = block->next) {
+        if (block->state == UL_BLOCK_FREE && (block->stamp & UL_FIT_BARE)) {
+            ul_fit_remove(&heap->free, block);
+            ul_fit_insert(&heap->free, block);
+        }
+    }
+}
+
+static void hold_only_live_slots(ul_tight_heap *heap)
+{
+    ul_layout *layout = &heap->layout;
+    ul_bitmap_assign(&layout->held, 0, layout->held.size, false);
+    for (const ul_slot *slot = layout->slots; slot < layout->end; slot++)
+        if (slot->block->state != UL_BLOCK_FREE || slot == layout->next)
+            ul_layout_hold(layout, slot->block);
+    forget_bareness(heap);
+}
+
+/* While blocks from before the layout are live, their pages and those of all slots so far may be
+ * more than the step ever needs. So rather than grow, slots that are free again give theirs up. */
+static ul_status make_way(ul_tight_heap *heap, ul_span span, uint64_t size)
+{
+    size_t mapped = ul_bitmap_count(&heap->layout.segment->mapped, span.first, span.end);
+    ul_demand demand =
+        ul_tight_demand(heap, (span.end - span.first - mapped) * UL_PAGE_SIZE, size, false);
+    UL_TRY(ul_tight_collect(&demand));
+    if (demand.wanted)
+        hold_only_live_slots(heap);
+    return UL_OK;
+}
+
 static ul_status back_next_slot(ul_tight_heap *heap)
 {
     ul_layout *layout = &heap->layout;
@@ -27,7 +61,9 @@ static ul_status back_next_slot(ul_tight_heap *heap)
     if (ul_layout_served(layout) >= layout->moving_for)
         return settle(heap);
     const ul_block *block = layout->next->block;
-    return ul_tight_back(heap, layout->segment, ul_layout_hold(layout, block), block->size, false);
+    ul_span span = ul_layout_hold(layout, block);
+    UL_TRY(make_way(heap, span, block->size));
+    return ul_tight_back(heap, layout->segment, span, block->size, false);
 }
 
 ul_status ul_tight_follow_layout(ul_tight_heap *heap, uint64_t size, ul_block **out)
@@ -86,13 +122,7 @@ ul_status ul_tight_end_layout(ul_tight_heap *heap)
     qsort(layout->slots, live, sizeof *layout->slots, compare_addresses);
     enlist(heap, layout->slots, layout->slots + live);
 
-    /* A block that was bare only because its pages were held is so no longer. */
-    for (ul_block *block = layout->segment->first; block; block = block->next) {
-        if (block->state == UL_BLOCK_FREE && (block->stamp & UL_FIT_BARE)) {
-            ul_fit_remove(&heap->free, block);
-            ul_fit_insert(&heap->free, block);
-        }
-    }
+    forget_bareness(heap);
     ul_layout_clear(layout);
     return UL_OK;
 }
