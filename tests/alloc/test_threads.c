@@ -53,6 +53,16 @@ static void no_count_is_lost_between_threads(void **state)
 
 static sem_t gate;
 
+static bench open_with_a_gate(const flavour *kind, uint64_t capacity)
+{
+    bench self = {0};
+    sem_init(&gate, 0, 0);
+    OK(ul_device_open_host(capacity, &self.device));
+    OK(ul_allocator_create(self.device, kind->policy, kind->settings, &self.allocator));
+    OK(ul_stream_create(self.device, &self.streams[1]));
+    return self;
+}
+
 static void *open_the_gate_soon(void *unused)
 {
     usleep(30000);
@@ -68,13 +78,8 @@ static void write_a_byte(void *block)
 /* The second block needs the memory of the first. */
 static void memory_stays_until_its_stream_has_passed(void **state)
 {
-    const flavour *kind = *state;
-    bench shared = {0};
+    bench shared = open_with_a_gate(*state, 50 * UL_MIB);
     pthread_t thread;
-    sem_init(&gate, 0, 0);
-    OK(ul_device_open_host(50 * UL_MIB, &shared.device));
-    OK(ul_allocator_create(shared.device, kind->policy, kind->settings, &shared.allocator));
-    OK(ul_stream_create(shared.device, &shared.streams[1]));
     void *block = take(&shared, 40 * UL_MIB, 1);
     OK(ul_stream_launch(shared.device, shared.streams[1], wait_for, &gate));
     OK(ul_stream_launch(shared.device, shared.streams[1], write_a_byte, block));
@@ -97,13 +102,8 @@ static void *take_more_on_the_blocked_stream(void *shared)
 /* As when a collective waits for its peer. A failure here is a hang, which CTest ends. */
 static void a_blocked_stream_holds_up_only_its_own_requests(void **state)
 {
-    const flavour *kind = *state;
-    bench shared = {0};
+    bench shared = open_with_a_gate(*state, 4 * UL_GIB);
     pthread_t thread;
-    sem_init(&gate, 0, 0);
-    OK(ul_device_open_host(4 * UL_GIB, &shared.device));
-    OK(ul_allocator_create(shared.device, kind->policy, kind->settings, &shared.allocator));
-    OK(ul_stream_create(shared.device, &shared.streams[1]));
     void *freed = take(&shared, 400 * UL_MIB, 1);
     take(&shared, 2 * UL_MIB, 1);
     OK(ul_stream_launch(shared.device, shared.streams[1], wait_for, &gate));
