@@ -119,7 +119,8 @@ FUNCTION(dump_snapshot)
 FUNCTION(recording_start)
 {
     int descriptor;
-    return none_if(PyArg_ParseTuple(arguments, "i", &descriptor) && CALL(ul_recording_start(descriptor)));
+    return none_if(PyArg_ParseTuple(arguments, "i", &descriptor) &&
+                   CALL(ul_recording_start(descriptor)));
 }
 
 FUNCTION(recording_note)
@@ -136,10 +137,8 @@ FUNCTION(recording_stop)
     return none_if(CALL(ul_recording_stop()));
 }
 
-PyMethodDef history_functions[] = {ENTRY(recording_start), ENTRY(recording_note), ENTRY(recording_stop), ENTRY(blocks),
-                                   ENTRY(history),
-                                   ENTRY(stack_pop),
-                                   ENTRY(mark_step),
-                                   ENTRY(record_history),
-                                   ENTRY(dump_snapshot),
-                                   {0}};
+PyMethodDef history_functions[] = {ENTRY(recording_start), ENTRY(recording_note),
+                                   ENTRY(recording_stop),  ENTRY(blocks),
+                                   ENTRY(history),         ENTRY(stack_pop),
+                                   ENTRY(mark_step),       ENTRY(record_history),
+                                   ENTRY(dump_snapshot),   {0}};

@@ -95,7 +95,7 @@ typedef struct ul_snapshot {
     UL_ARRAY(int64_t) step_ends_us; /* When each optimiser step ended, in order. */
     ul_origin origin;
     ul_settings settings;
-    ul_policy policy; /* Of the allocator that was recorded. */
+    ul_policy policy;  /* Of the allocator that was recorded. */
     bool is_recording; /* Of `ullage run`, so the allocator was ullage's. */
     char caveat[256];  /* Sentences on what the file lacks; or empty. */
 } ul_snapshot;

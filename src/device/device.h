@@ -23,12 +23,12 @@ typedef enum ul_mishap { UL_NO_MISHAP, UL_LOST_TO_A_FORK, UL_CALLED_EARLY } ul_m
  * next stream that is created or wrapped. */
 struct ul_stream {
     ul_device *device;
-    uint32_t index;        /* In order of creation; 0 is the default stream. */
-    uint32_t references;   /* Under the device's lock. 0 while it is parked. */
-    void *own;             /* The back end's stream that was made for it. */
-    void *_Atomic native;  /* That one, or a wrapped one. */
-    void *unwrapped;       /* The handle that it last stood for, until it has another owner. */
-    atomic_uint callers;   /* Threads that hold no reference but are using `native`. */
+    uint32_t index;       /* In order of creation; 0 is the default stream. */
+    uint32_t references;  /* Under the device's lock. 0 while it is parked. */
+    void *own;            /* The back end's stream that was made for it. */
+    void *_Atomic native; /* That one, or a wrapped one. */
+    void *unwrapped;      /* The handle that it last stood for, until it has another owner. */
+    atomic_uint callers;  /* Threads that hold no reference but are using `native`. */
     _Atomic ul_mishap mishap;
 
     /* Where the back end cannot say whether a stream is idle. */
@@ -59,7 +59,8 @@ struct ul_device {
     ul_backend ops;
     void *backend;
     ul_device_info info;
-    _Atomic uint64_t total; /* The most that it gives out: UL_MAX_CAPACITY if its size is unknown. */
+    _Atomic uint64_t
+        total;        /* The most that it gives out: UL_MAX_CAPACITY if its size is unknown. */
     unsigned ordinal; /* Within its back end. */
     _Atomic ul_device_state state;
     bool has_backend;

@@ -1,4 +1,5 @@
-/* Whatever a user has of a job: a snapshot, a recording, a profiler's trace, or a log or a message. */
+/* Whatever a user has of a job: a snapshot, a recording, a profiler's trace, or a log or a message.
+ */
 #ifndef UL_FORMATS_EVIDENCE_H
 #define UL_FORMATS_EVIDENCE_H
 

@@ -122,8 +122,9 @@ ul_status ul_tight_loosen(ul_tight_heap *donor, const ul_block *block, ul_demand
 ul_status ul_tight_obtain_paged(ul_tight_heap *heap, uint64_t size, ul_block **out);
 ul_status ul_tight_obtain_segment(ul_tight_heap *heap, uint64_t size, ul_block **out);
 
-/* Resizing a large block where it lies, in a heap that learns nothing. The first makes sure that the second cannot fail once the
- * block has been freed, and names the free block that will then hold it. */
+/* Resizing a large block where it lies, in a heap that learns nothing. The first makes sure that
+ * the second cannot fail once the block has been freed, and names the free block that will then
+ * hold it. */
 bool ul_tight_make_room(ul_block *block, uint64_t size, ul_block **holder);
 ul_block *ul_tight_take_at(ul_block *holder, uint64_t address, uint64_t size);
 

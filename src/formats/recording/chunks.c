@@ -27,8 +27,9 @@ static ul_status take_stacks(ul_stack_tree *tree, ul_cursor *chunk)
             ul_max(file, function) >= tree->texts.count)
             return UL_ERR_FORMAT;
         if (index == tree->nodes.count)
-            UL_TRY(UL_PUSH(tree->nodes, (ul_stack_node){(uint32_t)(index + 1 - back), (uint32_t)file,
-                                                        (uint32_t)function, (int32_t)line}));
+            UL_TRY(
+                UL_PUSH(tree->nodes, (ul_stack_node){(uint32_t)(index + 1 - back), (uint32_t)file,
+                                                     (uint32_t)function, (int32_t)line}));
     }
     return UL_OK;
 }

@@ -83,9 +83,10 @@ static ul_status change_segments(ul_ledger *self, const ul_entry *entry)
     const ul_record *record = &entry->record;
     ul_action action = record->action;
     bool grows = action == UL_ACTION_SEGMENT_ALLOC || action == UL_ACTION_SEGMENT_MAP;
-    ul_segment_view view = {record->address, record->size, {0, entry->extra / 2},
-                            .stream = record->stream, .large = entry->extra % 2,
-                            .expandable = action >= UL_ACTION_SEGMENT_MAP};
+    ul_segment_view view = {
+        record->address,           record->size,
+        {0, entry->extra / 2},     .stream = record->stream,
+        .large = entry->extra % 2, .expandable = action >= UL_ACTION_SEGMENT_MAP};
     uint64_t change = 0;
     if (!add_within_limit(grows ? &self->reserved : &change, view.address, view.size) ||
         change > self->reserved || view.pool[1] >= MOST_POOLS)
@@ -106,7 +107,8 @@ static ul_status change_segments(ul_ledger *self, const ul_entry *entry)
 /* A limit that is met stands for the size of the device. */
 static ul_status fail(ul_ledger *self, ul_entry *entry)
 {
-    uint64_t limit = ul_min(entry->extra, UL_SNAPSHOT_MAX_BYTES), room = ul_excess(limit, self->reserved);
+    uint64_t limit = ul_min(entry->extra, UL_SNAPSHOT_MAX_BYTES),
+             room = ul_excess(limit, self->reserved);
     uint64_t *available = &entry->record.address;
     self->out.is_limited = limit && room <= *available;
     self->out.capacity = self->out.is_limited ? limit : 0;

@@ -16,8 +16,8 @@ typedef struct ul_recording_reader {
     ul_snapshot *out;
     ul_recording_facts facts;
     ul_stack_tree stacks;
-    ul_ledger *ledgers; /* As many as there may be devices. */
-    uint64_t damaged_at;    /* The offset of a chunk that could not be read, or 0. */
+    ul_ledger *ledgers;  /* As many as there may be devices. */
+    uint64_t damaged_at; /* The offset of a chunk that could not be read, or 0. */
 } ul_recording_reader;
 
 /* chunks.c. UL_ERR_FORMAT has no message. */
