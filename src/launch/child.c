@@ -21,7 +21,7 @@ static const int SIGNALS[] = {SIGINT,  SIGTERM, SIGHUP,  SIGQUIT,   SIGUSR1, SIG
                               SIGALRM, SIGXCPU, SIGPROF, SIGVTALRM, SIGPWR};
 
 typedef struct watch {
-    sigset_t awaited, witnessed, mask_before;
+    sigset_t awaited, ignored, witnessed, mask_before;
     struct sigaction sigchld_before;
     int64_t witnessed_ns;
     pid_t witness; /* Or 0. */
@@ -44,6 +44,9 @@ static void post_witness(watch *self)
         return;
     die_with(parent);
     dup2(self->idle[0], STDIN_FILENO);
+    for (int number = 1; number <= SIGRTMAX; number++)
+        if (sigismember(&self->ignored, number))
+            signal(number, SIG_DFL);
     signal(SIGQUIT, SIG_IGN); /* These two would dump core. */
     signal(SIGXCPU, SIG_IGN);
     sigprocmask(SIG_UNBLOCK, &self->awaited, NULL);
@@ -97,17 +100,20 @@ static void pass_on(watch *self, const siginfo_t *info, pid_t child)
         kill(child, info->si_signo);
 }
 
-/* One that was ignored stays so. */
+/* One that was ignored, as SIGINT is in a shell's background job, is passed on too. The command
+ * starts out ignoring it, but may set a handler. */
 static void await(watch *self, int number)
 {
     struct sigaction now;
-    if (!sigaction(number, NULL, &now) && now.sa_handler != SIG_IGN)
-        sigaddset(&self->awaited, number);
+    sigaddset(&self->awaited, number);
+    if (!sigaction(number, NULL, &now) && now.sa_handler == SIG_IGN)
+        sigaddset(&self->ignored, number);
 }
 
 static void begin_watch(watch *self)
 {
     sigemptyset(&self->awaited);
+    sigemptyset(&self->ignored);
     sigemptyset(&self->witnessed);
     sigaddset(&self->awaited, SIGCHLD);
     for (size_t i = 0; i < UL_COUNT_OF(SIGNALS); i++)
@@ -121,9 +127,10 @@ static void begin_watch(watch *self)
     post_witness(self);
 }
 
-static bool asks_to_end(int number)
+static bool asks_to_end(const watch *self, int number)
 {
-    return number == SIGINT || number == SIGTERM || number == SIGHUP || number == SIGQUIT;
+    return (number == SIGINT || number == SIGTERM || number == SIGHUP || number == SIGQUIT) &&
+           !sigismember(&self->ignored, number);
 }
 
 static void end_watch(watch *self, ul_child *child)
@@ -133,7 +140,7 @@ static void end_watch(watch *self, ul_child *child)
     for (size_t i = 0; i < 2 && self->idle[i] >= 0; i++)
         close(self->idle[i]);
     for (int late; (late = sigtimedwait(&self->awaited, NULL, &(struct timespec){0})) > 0;)
-        child->interrupted |= asks_to_end(late);
+        child->interrupted |= asks_to_end(self, late);
     sigprocmask(SIG_SETMASK, &self->mask_before, NULL);
 }
 
@@ -172,7 +179,7 @@ ul_status ul_child_run(char *const *command, const ul_environment *environment, 
     while (!child->error && !waitpid(child->id, &child->status, WNOHANG)) {
         siginfo_t info;
         int number = sigwaitinfo(&self.awaited, &info);
-        child->interrupted |= asks_to_end(number);
+        child->interrupted |= asks_to_end(&self, number);
         if (number == SIGCHLD)
             hear_witness(&self);
         else if (number > 0)

@@ -23,9 +23,11 @@ COUNTER = """
         time.sleep(0.01)"""
 
 
-def start(script):
+def start(script, prefix=()):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    return subprocess.Popen(command_for(script), text=True, start_new_session=True, **pipes)
+    return subprocess.Popen(
+        [*prefix, *command_for(script)], text=True, start_new_session=True, **pipes
+    )
 
 
 @pytest.mark.parametrize(
@@ -60,8 +62,9 @@ def test_the_status_stands_if_the_summary_cannot_be_written():
         assert subprocess.run(command, stdout=full, stderr=full).returncode == 5
 
 
-def test_each_signal_arrives_once_whether_it_is_for_the_process_or_its_group():
-    with start(COUNTER) as process:
+@pytest.mark.parametrize("at_first", ["--default-signal=INT", "--ignore-signal=INT"])
+def test_each_signal_arrives_once_whether_it_is_for_the_process_or_its_group(at_first):
+    with start(COUNTER, ["env", at_first]) as process:
         assert process.stdout.readline() == "ready\n"
         for send in os.kill, os.killpg:
             for number in signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGRTMIN:
