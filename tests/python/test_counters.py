@@ -159,12 +159,13 @@ def test_a_dumped_history_replays(device, tmp_path):
     kept = block(5 * MIB, device)
     block(3 * MIB, device)
     ullage.dump_snapshot(tmp_path / "job é.pickle", device)
+    segments = ullage.memory_snapshot(device)
     ullage.record_memory_history(None, device=device)
     result = replay(tmp_path / "job é.pickle", policy="tight")
     assert result["recorded"]["peak_requested_bytes"] == kept.nbytes + 3 * MIB
     dumped = pickle.loads((tmp_path / "job é.pickle").read_bytes())["segments"]
     anywhere = {"device": 0, "device_name": None}
-    assert [s | anywhere for s in dumped] == [s | anywhere for s in ullage.memory_snapshot(device)]
+    assert [s | anywhere for s in dumped] == [s | anywhere for s in segments]
 
 
 def test_a_history_refuses_bad_arguments(tmp_path):
