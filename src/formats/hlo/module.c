@@ -45,7 +45,7 @@ static ul_status load(ul_input *input, text_buffer *text)
             return ul_fail(UL_ERR_FORMAT, "the text is over the limit of 1 GiB");
         if (memchr(input->at, 0, size))
             return ul_fail(UL_ERR_FORMAT, "the text holds a NUL byte, so it is damaged");
-        UL_TRY(UL_RESERVE(*text, text->count + size + 1));
+        UL_TRY(UL_RESERVE(*text, text->count + size));
         memcpy(text->items + text->count, input->at, size);
         text->count += size;
         input->at = input->end;
