@@ -19,6 +19,8 @@ with = python="$$(scripts/setup $(1))" && \
 	packages="$$("$$python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')" &&
 with_nvrtc = LD_LIBRARY_PATH="$$packages/nvidia/cuda_nvrtc/lib$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"
 cuda_include = -DULLAGE_CUDA_INCLUDE="$$packages/nvidia/cuda_runtime/include"
+# Older sanitizers cannot start under the widest address randomisation of recent kernels.
+fixed_addresses = $(shell setarch "$$(uname -m)" -R true 2>/dev/null && echo setarch "$$(uname -m)" -R)
 heavy = tests/browser tests/dryrun_pytorch tests/frameworks tests/pytorch tests/run_pytorch tests/shells tests/wheel tests/xla
 export ULLAGE_BUILD = $(BUILD)
 MAKEFLAGS += --no-print-directory
@@ -98,7 +100,8 @@ fuzz:
 		-DULLAGE_SANITIZE=address,undefined,fuzzer-no-link
 	@cmake --build $(BUILD)/fuzz -j $(JOBS) --target fuzzer
 	@$(call with,python) PYTHONPATH=tests "$$python" -m tests.fuzz.seeds $(BUILD)/campaign && \
-		"$$python" -m tests.fuzz.campaign $(BUILD)/fuzz/fuzzer $(BUILD)/campaign --jobs $(JOBS) $(FUZZ_FLAGS)
+		$(fixed_addresses) "$$python" -m tests.fuzz.campaign $(BUILD)/fuzz/fuzzer $(BUILD)/campaign \
+		--jobs $(JOBS) $(FUZZ_FLAGS)
 
 bench: peer
 	@scripts/setup bench browser

@@ -13,9 +13,7 @@ const char *cli_how_to_record(void)
            "    torch.cuda.memory._record_memory_history()      # before the model is built\n"
            "    ...\n"
            "    torch.cuda.memory._dump_snapshot(\"job.pickle\")  # at the end, or where it "
-           "fails\n"
-           "Or leave the job as it is, and record it on ullage's allocator:\n"
-           "    ullage run --record job.ullage -- python train.py\n";
+           "fails\n";
 }
 
 void cli_advise_on(const char *path)

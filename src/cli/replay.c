@@ -13,7 +13,7 @@ static const cli_option OPTIONS[] = {
     {'c', "capacity", "SIZE",
      "the memory that the allocator may have: 23.5GiB, 80G, h100 (default: inferred)",
      .word = cli_gpu_word},
-    {'d', "device", "N|host", "whose memory (default: the one with the longest history)"},
+    {'d', "device", "N|host", "whose memory (default: one that ran out, else the busiest)"},
     {'m', "min-capacity", NULL, "also find the smallest capacity that fits"},
     CLI_JSON_OPTION,
     {0},

@@ -51,7 +51,7 @@ static ul_status add_log(runner *self, const char *path, ul_evidence *evidence)
         return self->job->files.count > 1
                    ? UL_OK
                    : ul_fail(UL_ERR_FORMAT,
-                             "is no memory snapshot or profiler trace, and has no "
+                             "is no recording, memory snapshot or profiler trace, and has no "
                              "out-of-memory message in it that ullage knows: give the whole "
                              "error, with its figures");
     UL_TRY(UL_PUSH(self->job->logs, (ul_job_log){path, evidence->log}));

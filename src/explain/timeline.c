@@ -62,8 +62,10 @@ static ul_status choose_device(ul_timeline *timeline, uint32_t index)
     for (size_t i = 0; i < snapshot->devices.count; i++) {
         const ul_device_snapshot *device = &snapshot->devices.items[i];
         size_t count = ul_history_length(device);
-        bool is_sideline = device->is_host && chosen != SIZE_MAX && device->fate != UL_FATE_FAILED;
-        bool is_better = !is_sideline && (count > most || device->fate == UL_FATE_FAILED);
+        bool is_settled =
+            chosen != SIZE_MAX &&
+            (device->is_host || snapshot->devices.items[chosen].fate == UL_FATE_FAILED);
+        bool is_better = device->fate == UL_FATE_FAILED || (count > most && !is_settled);
         if (count && (index == UL_BUSIEST_DEVICE ? is_better : ul_is_device(device, index)))
             chosen = i;
         most = ul_max(most, count);

@@ -311,7 +311,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest soak[] = {EVERY_FLAVOUR(host_memory_stays_flat)};
     if (argc < 2)
         return cmocka_run_group_tests(tests, NULL, NULL);
-    soak_operations = strtoull(argv[1], NULL, 10);
+    soak_operations = (uint64_t)strtod(argv[1], NULL);
     int failures = cmocka_run_group_tests(soak, NULL, NULL);
     printf("%" PRIu64 " operations with flat host memory.\n", soaked);
     return failures;

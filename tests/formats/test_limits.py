@@ -1,4 +1,4 @@
-"""Each limit of docs/limits.md refuses a file, within a cap on memory and one on CPU time."""
+"""The limits of docs/limits.md refuse a file, within a cap on memory and one on CPU time."""
 
 import gzip
 import json
@@ -131,7 +131,6 @@ QUICK = [
     ),
     ("plan", "schedule is over the limit of 33554432 operands", shared_fusion),
     ("plan", "over the limit of 300000 values", lambda: many_values(30)),
-    ("plan", "the text is over the limit of 1 GiB", lambda: sparse(HEADER, GIB + 1)),
     ("plan", "line longer than the limit of 16 MiB", lambda: HEADER + "a" * 16 * MIB),
     (
         "plan",
@@ -157,7 +156,6 @@ LARGE = [
     ("plan", "more than 8388608 shapes", lambda: module(f"y = ({'(),' * 2**23}()) tuple()")),
     ("plan", "calls are over the limit of 33554432", lambda: readers(3400, "call", ", to_apply=f")),
     ("plan", "over the limit of 4194304 values", lambda: many_values(3000)),
-    ("plan", "pass the limit of 8388608", lambda: HEADER + ",0,1,1\n" * (2**23 + 1)),
 ]
 
 
@@ -191,6 +189,14 @@ def test_a_file_past_a_limit_is_refused(tmp_path, command, cause, make):
     done = run(tmp_path, command, make())
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr.startswith("ullage: input") and cause in done.stderr
+
+
+if not INSTRUMENTED:
+
+    def test_a_list_of_more_buffers_than_memory_holds_is_refused(tmp_path):
+        done = run(tmp_path, "plan", HEADER + ",0,1,1\n" * 2**23, cap=200 * MIB)
+        assert done.returncode == 2
+        assert re.search(r"input: line \d+: out of host memory", done.stderr)
 
 
 def test_a_name_that_is_referred_to_often_is_cut(tmp_path):

@@ -92,6 +92,10 @@ def test_a_gpu_keeps_its_index_and_comes_before_the_host():
     )
     only_gpu = HEAD + device(0, "cuda:0", flags=1) + stacks(1) + events(*use(MIB))
     assert "no history for the host" in refusal(only_gpu, "--device", "host")
+    two = HEAD + device(0, "cuda:0", flags=1) + device(1, "cuda:1", flags=1) + stacks(1)
+    longer = *use(9 * MIB, 1)[:-1], *(("alloc", n * MIB, 1, MIB, 0) for n in range(9))
+    failed = events(*longer, *use(MIB), ("oom", -BASE, 1, 1 << 30, 0))
+    assert chosen(two + failed + notes(ending="out_of_memory")) == (0, "cuda:0")
 
 
 @pytest.mark.parametrize(

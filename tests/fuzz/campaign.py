@@ -134,6 +134,10 @@ def main():
     given = parser.parse_args()
     campaign = Campaign(given.fuzzer.resolve(), given.folder, given.targets, given.minutes * 60)
     signal.signal(signal.SIGINT, lambda *_: None)  # The fuzzers get it too, and end their turns.
+    if given.minutes and all(
+        campaign.total(target, "seconds") >= campaign.seconds for target in given.targets
+    ):
+        sys.exit(f"Nothing is due. Ask for more --minutes, or remove {campaign.ledger}.")
     with ThreadPoolExecutor(given.jobs) as pool:
         list(pool.map(campaign.work, range(given.jobs)))
     campaign.report()

@@ -81,6 +81,8 @@ def main():
     tree = options.tree.resolve()
     only = os.environ.get("ONLY", "")
     mutants = [each for each in table.read() if only in f"{each.path}: {each.slip}"]
+    if not mutants:
+        sys.exit(f"no fault's file or name has {only!r} in it")
     copy_tree(tree)
     for mutant in table.read():
         mutant.apply_to((tree / mutant.path).read_text())

@@ -7,8 +7,7 @@
 
 #define MOST_TIME ((int64_t)1 << 62)
 #define MOST_ALIGNMENT ((int64_t)1 << 32)
-#define MOST_BYTES UL_GIB
-#define MOST_INTERVALS (1 << 23)
+#define MOST_INTERVALS (1 << 25)
 #define bad(...) ul_fail(UL_ERR_FORMAT, __VA_ARGS__)
 
 _Static_assert(MOST_INTERVALS <= UL_MAX_NODES / 2, "a program has room for them");
@@ -183,8 +182,6 @@ static ul_status read_all(reader *self)
     UL_TRY(ul_buffers_read_header(&self->csv, self->list, &self->inclusive));
     for (;;) {
         size_t first = self->list->cells.count, count;
-        if (ul_input_size_so_far(self->csv.input) > MOST_BYTES)
-            return bad("the text is over the limit of 1 GiB");
         UL_TRY(ul_csv_read(&self->csv, &self->list->cells, &count));
         if (!count)
             return list_unread(self->list);
