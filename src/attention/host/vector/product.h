@@ -47,6 +47,9 @@ UL_INLINE void multiply_patch(const ul_product *product, int64_t row, int64_t co
     const float *left = product->left.data + row * row_step, *right = product->right.data + column;
     patch sums = {0};
     int64_t remaining = product->depth;
+#if LANES == 8 /* This gains 4% on Zen 3. */
+#pragma GCC unroll 4
+#endif
     do {
         add_outer_product(sums, left, row_step, right, rows, vectors);
         left += depth_step;
