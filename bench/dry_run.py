@@ -10,7 +10,7 @@ from bench.measure import Programs, print_head, print_row
 
 SCRIPTS = Path(__file__).parent / "scripts"
 
-# docs/dry-run.md has the sources.
+# docs/figures.md has the sources.
 PUBLISHED = {
     "h100": {
         "cross_entropy": [1_048_585_216, 1_050_673_152],
